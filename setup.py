@@ -1,0 +1,67 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "tf_offrl/__init__.py").read_text())[0]
+
+# TF-Agents' last release has no wheels past Python 3.11 and pins old packages. The bounds after
+# it are the newest releases that accept those pins; without them pip backtracks for minutes.
+TF_AGENTS = [
+    "tf-agents==0.19.0",
+    "typing-extensions==4.5.0",
+    "tensorflow-probability<0.24",
+    "gymnasium<1.4",
+    "grpcio<1.75",
+    "optree<0.16",
+    "anyio<4.15",
+    "typer<0.29",
+]
+MUJOCO = ["mujoco>=3.2", "imageio"]
+ROBOTICS = [*MUJOCO, "gymnasium-robotics>=1.4"]
+ATARI = ["ale-py>=0.11", "opencv-python-headless"]
+
+GIN_PACKAGES = [
+    ".".join(["tf_offrl", *folder.relative_to(HERE).parts])
+    for folder in (HERE / "gin_configs").glob("**/")
+]
+
+setup(
+    name="tf_offrl",
+    version=VERSION,
+    description="Offline reinforcement learning for TensorFlow 2 and Keras",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["tf_offrl*"]), "tf_offrl.envs.physics", *GIN_PACKAGES],
+    package_dir={"tf_offrl": "tf_offrl", "tf_offrl.gin_configs": "gin_configs"},
+    package_data={"": ["*.gin", "*.json", "py.typed"]},
+    entry_points={"console_scripts": ["tf-offrl = tf_offrl.cli.main:main"]},
+    install_requires=[
+        "tensorflow>=2.22,<2.23",
+        "keras>=3.16,<4",
+        "tensorflow-probability>=0.23",
+        "tf-keras",  # TensorFlow Probability imports it.
+        "gin-config>=0.5",
+        "gymnasium>=1.3,<2",
+        "minari[hdf5,arrow,hf]>=0.5.4,<0.6",
+        "absl-py",
+        "filelock",
+        "matplotlib",
+        "pillow",
+        "psutil",
+        "scipy",
+        "tensorboard",
+        "tqdm",
+    ],
+    extras_require={
+        "tf-agents": [f'{requirement}; python_version<"3.12"' for requirement in TF_AGENTS],
+        "mujoco": MUJOCO,
+        "robotics": ROBOTICS,
+        "atari": ATARI,
+        "test": ["pytest", "pytest-xdist", "hypothesis", *ROBOTICS],
+        "lint": ["ruff", "mypy", "import-linter"],
+    },
+)

@@ -1,0 +1,39 @@
+"""Offline reinforcement learning for TensorFlow 2 and Keras.
+
+Names load on first use, so that importing the package does not import TensorFlow.
+"""
+
+import importlib
+from typing import Any
+
+from tf_offrl.agents import AGENT_MODULES
+from tf_offrl.envs import registration as _registration
+
+__version__ = "1.0.0"
+
+_HOMES = {
+    "Checkpoints": "tf_offrl.runs.experiment",
+    "Dataset": "tf_offrl.data.dataset",
+    "InputError": "tf_offrl.core.errors",
+    "Online": "tf_offrl.runs.experiment",
+    "Run": "tf_offrl.runs.run",
+    "TrainingError": "tf_offrl.core.errors",
+    "load_dataset": "tf_offrl.runs.sources",
+    "load_policy": "tf_offrl.runs.run",
+    "train": "tf_offrl.runs.offline",
+    "train_online": "tf_offrl.runs.online",
+    **AGENT_MODULES,
+}
+__all__ = sorted(_HOMES)
+
+_registration.register_own_environments()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tf_offrl' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

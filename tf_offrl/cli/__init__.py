@@ -1,0 +1,1 @@
+"""What run/*.py and the tf-offrl command share."""

@@ -1,0 +1,87 @@
+"""The tf-offrl command: choosing a subcommand, and turning errors into exit statuses."""
+
+import importlib
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from absl import flags
+
+from tf_offrl.core import console
+from tf_offrl.core.errors import InputError, TrainingError, suggestion
+
+COMMANDS = {
+    "train_offline": "train from a dataset; the same command again resumes",
+    "evaluate": "roll out a run's checkpoints",
+    "inspect_data": "describe and check a dataset",
+    "train_online": "learn by interaction, from scratch or from an offline run",
+    "collect_data": "record a policy as a Minari dataset",
+}
+
+
+def main(command: str | None = None) -> NoReturn:
+    """The entry point of `tf-offrl`, and with a `command`, of its script in run/."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that clean-ups run.
+    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        _dispatch(arguments)
+    except InputError as error:
+        console.say(f"Error: {error}")
+        return 2
+    except (TrainingError, OSError) as error:
+        console.say(f"Error: {error}")
+        return 1
+    except KeyboardInterrupt as interrupt:
+        console.say(str(interrupt) or "Stopped.")
+        return 1
+    return 0
+
+
+def command_line(command: str, **options: object) -> str:
+    """A command to paste, in the form that the user is running."""
+    folder, script = os.path.split(sys.argv[0])
+    is_script = script.removesuffix(".py") in COMMANDS
+    start = (
+        ["python", os.path.join(folder, f"{command}.py")] if is_script else ["tf-offrl", command]
+    )
+    given = [f"--{name}={shlex.quote(str(value))}" for name, value in options.items()]
+    return " ".join([shlex.join(start), *given])
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in ("--help", "-h", "help"):
+        listed = "\n".join(f"  {name:<15}{job}" for name, job in COMMANDS.items())
+        print(f"Usage: tf-offrl COMMAND [flags]\n\n{listed}\n\nEach command has its own --help.")
+        return
+    if arguments[0] == "--version":
+        print(importlib.import_module("tf_offrl").__version__)
+        return
+    name = arguments[0]
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name!r}. {suggestion(name, COMMANDS)}")
+    command = importlib.import_module(f"tf_offrl.cli.{name}")
+    values = flags.FlagValues()
+    command.define_flags(values)
+    if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
+        print(f"{command.__doc__}\n\nFlags:")
+        for flag_name in values:
+            dashes = "--[no]" if values[flag_name].boolean else "--"
+            print(f"  {dashes + flag_name:<24}{values[flag_name].help.splitlines()[0].rstrip(';')}")
+        return
+    try:
+        extra = values(list(arguments))[1:]
+    except flags.UnrecognizedFlagError as error:
+        hint = suggestion(f"--{error.flagname}", [f"--{known}" for known in values])
+        raise InputError(f"{name} has no flag --{error.flagname}. {hint}") from None
+    except flags.Error as error:
+        raise InputError(str(error)) from None
+    if extra:
+        raise InputError(f"Unexpected argument {extra[0]!r}. Flags are written --name=value.")
+    command.run(values)

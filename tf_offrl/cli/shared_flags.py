@@ -1,0 +1,67 @@
+"""Flags that several commands have."""
+
+from typing import Any
+
+from absl import flags
+
+from tf_offrl.core.errors import InputError
+from tf_offrl.runs.directory import RunDirectory
+
+# Each of these is shorthand for the Experiment setting of its name.
+_EXPERIMENT_FLAGS = {
+    "dataset": (flags.DEFINE_string, "A Minari id or folder, a data file, or example/NAME."),
+    "env_name": (flags.DEFINE_string, "A gymnasium id; by default the dataset's own."),
+    "root_dir": (flags.DEFINE_string, "The run's directory; by default under runs/."),
+    "seed": (flags.DEFINE_integer, "Drives weights, batches, noise and resets."),
+    "n_eval_episodes": (flags.DEFINE_integer, "Episodes in each evaluation."),
+    "n_train": (flags.DEFINE_integer, "Keep random whole episodes, up to this many steps."),
+    "total_train_steps": (flags.DEFINE_integer, "Scales every phase, or lengthens a resumed run."),
+    "trust_env_code": (
+        flags.DEFINE_boolean,
+        "Run unregistered environment code that a file names.",
+    ),
+}
+
+
+def define_gin(values: flags.FlagValues, *experiment_flags: str) -> None:
+    flags.DEFINE_multi_string("gin_file", [], "A gin file. Repeatable; later wins.", values)
+    flags.DEFINE_multi_string("gin_bindings", [], "Name.setting=value. Wins over files.", values)
+    for name in experiment_flags:
+        define(values, name)
+
+
+def define_training(values: flags.FlagValues) -> None:
+    define_gin(values, *_EXPERIMENT_FLAGS)
+    flags.DEFINE_boolean("list_settings", False, "Print every setting, and do not train.", values)
+
+
+def define(values: flags.FlagValues, name: str) -> None:
+    definer, description = _EXPERIMENT_FLAGS[name]
+    definer(name, None, description, flag_values=values)  # type: ignore[operator]
+
+
+def define_json(values: flags.FlagValues) -> None:
+    flags.DEFINE_boolean("json", False, "Print one JSON document.", values)
+
+
+def define_checkpoint(values: flags.FlagValues, choices: str = "latest or a step") -> None:
+    flags.DEFINE_string("root_dir", None, "The run's directory.", values)
+    flags.DEFINE_string("checkpoint", "latest", f"Which checkpoint: {choices}.", values)
+
+
+def given_settings(values: flags.FlagValues) -> dict[str, Any]:
+    """A flag counts only when it was given."""
+    given = [name for name in _EXPERIMENT_FLAGS if name in values and values[name].present]
+    return {f"Experiment.{name}": values[name].value for name in given}
+
+
+def required(values: flags.FlagValues, name: str) -> Any:
+    if not values[name].value:
+        raise InputError(f"--{name} is required. {values[name].help.splitlines()[0].rstrip(';')}")
+    return values[name].value
+
+
+def existing_run(root_dir: str) -> str:
+    """Checked before TensorFlow is imported, so that a mistyped path fails at once."""
+    RunDirectory(root_dir).read_info()
+    return root_dir

@@ -1,0 +1,22 @@
+"""Trains an agent from a dataset. The same command again resumes."""
+
+from absl import flags
+
+from tf_offrl.cli import closing, shared_flags
+from tf_offrl.runs import gin_parsing, stored_config
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    shared_flags.define_training(values)
+
+
+def run(values: flags.FlagValues) -> None:
+    given = shared_flags.given_settings(values)
+    experiment = gin_parsing.parse(values.gin_file, values.gin_bindings, given)
+    experiment.require_agent()
+    if values.list_settings:
+        print(stored_config.to_gin(experiment))
+        return
+    from tf_offrl.runs.offline import run_offline
+
+    closing.summarize(run_offline(experiment))

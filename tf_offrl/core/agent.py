@@ -1,0 +1,85 @@
+"""The contract: an agent is its variables, its phases and its policies."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_offrl.core.batches import TransitionRequest, WindowRequest
+from tf_offrl.core.random import Key
+
+Metrics = dict[str, tf.Tensor]
+State = dict[str, tf.Tensor]
+Update = Callable[[Any, Key, tf.Tensor], Metrics]
+
+# An update returns the batch's new replay priorities among its metrics, under this name.
+PRIORITIES = "priorities"
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """`length` calls of `update(batch, key, step)`, where `step` counts the whole run's updates.
+
+    Several updates form a cycle: step t runs `update[t % len(update)]`.
+    """
+
+    name: str
+    length: int
+    request: TransitionRequest | WindowRequest
+    update: Update | Sequence[Update]
+
+
+def _no_state(n: Any) -> State:
+    return {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """`act(observation, state, key, **parameters)` gives a batch of actions and the next state.
+
+    `parameters` holds the defaults. Training evaluates the policy once for each entry of
+    `evaluated`, which overrides them. `explain` takes the arguments of `act`.
+    """
+
+    act: Callable[..., tuple[tf.Tensor, State]]
+    initial_state: Callable[[Any], State] = _no_state
+    parameters: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    evaluated: Sequence[Mapping[str, float]] = ({},)
+    explain: Callable[..., dict[str, tf.Tensor]] | None = None
+    check_parameters: Callable[..., None] | None = None
+
+    @classmethod
+    def stateless(cls, choose: Callable[..., tf.Tensor], **options: Any) -> "Policy":
+        """A policy from `choose(observation, key, **parameters)`."""
+
+        def act(observation: tf.Tensor, state: State, key: Key, **parameters: Any) -> Any:
+            return choose(observation, key, **parameters), state
+
+        return cls(act, **options)
+
+
+class Agent:
+    """Creates all its networks and optimisers in `__init__`, as attributes.
+
+    The attributes' names are the names in checkpoints.
+    """
+
+    def phases(self) -> list[Phase]:
+        raise NotImplementedError
+
+    def policies(self) -> dict[str, Policy]:
+        """The default policy comes first. Online training acts with the one named `explore`."""
+        raise NotImplementedError
+
+    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+        """What the user should know about a summary's metrics. Each text is shown once."""
+        return []
+
+    def borrowed_variables(self) -> dict[str, tuple[str, str]]:
+        """Maps an attribute to the (run directory, attribute) whose weights start it."""
+        return {}
+
+    def exploration_metrics(self, env_step: int) -> dict[str, float]:
+        """Logged with each summary of an online run."""
+        return {}

@@ -1,0 +1,58 @@
+"""Messages and progress, on standard error."""
+
+import sys
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+class Progress:
+    """A bar with rate and time left on a terminal, and occasional plain lines elsewhere."""
+
+    def __init__(self, label: str, total: int, unit: str, done: int = 0) -> None:
+        self.label, self.total, self.unit = label, total, unit
+        self._done = self._first = done
+        self._started = self._last_line = time.monotonic()
+        self._bar = None
+        if sys.stderr.isatty():
+            self._bar = tqdm(
+                desc=label,
+                total=total,
+                initial=done,
+                unit=f" {unit}",
+                leave=False,
+                dynamic_ncols=True,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, amount: int) -> None:
+        self._done += amount
+        now = time.monotonic()
+        if self._bar is not None:
+            self._bar.set_description_str(self.label, refresh=False)
+            self._bar.update(amount)
+        elif amount and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            rate = (self._done - self._first) / (now - self._started)
+            left = tqdm.format_interval((self.total - self._done) / rate)
+            say(
+                f"{self.label}: {self._done:,}/{self.total:,} {self.unit}, "
+                f"{rate:,.0f} a second, {left} left"
+            )

@@ -1,0 +1,86 @@
+"""Settings that several agents share, so that one idea has one description and range."""
+
+from typing import Any
+
+from tf_offrl.core.settings import setting
+
+MAX_STEPS = 2**31 - 1  # The step is an int32 on the device.
+REWARD_TUNES = ("none", "return_range", "mean_abs", "standardize", "minus_one", "affine")
+
+
+def train_steps(default: int) -> Any:
+    return setting(default, "Updates in all phases together.", at_least=1, at_most=MAX_STEPS)
+
+
+def phase_steps(default: int, description: str) -> Any:
+    return setting(default, description, at_least=0, phase_length=True)
+
+
+def batch_size(default: int) -> Any:
+    return setting(default, "Rows in a batch, over all devices.", at_least=1)
+
+
+def normalize_observations(default: bool) -> Any:
+    return setting(default, "Standardise observations by the data's mean and spread.")
+
+
+def reward_tune(default: str) -> Any:
+    description = f"How rewards are changed for training: {', '.join(REWARD_TUNES)}."
+    return setting(default, description, choices=REWARD_TUNES)
+
+
+def discount(default: float = 0.99) -> Any:
+    return setting(default, "Discount per step.", at_least=0, at_most=1)
+
+
+def update_rate(default: float = 0.005) -> Any:
+    return setting(default, "Share of the way that targets move each time.", above=0, at_most=1)
+
+
+def update_freq(default: int = 1) -> Any:
+    return setting(default, "Updates between target moves.", at_least=1)
+
+
+def n_critics(default: int = 2) -> Any:
+    return setting(default, "Critics in the ensemble.", at_least=1)
+
+
+def ensemble_q_lambda(default: float) -> Any:
+    description = "Weight of the lowest critic against the highest."
+    return setting(default, description, at_least=0, at_most=1)
+
+
+def layers(*default: int) -> Any:
+    return setting(default, "Widths of the hidden layers.", at_least=1)
+
+
+def learning_rate(default: float) -> Any:
+    return setting(default, "Learning rate.", at_least=0)
+
+
+def weight_decay(default: float = 0.0) -> Any:
+    return setting(default, "Weight of the summed squared kernels in the loss.", at_least=0)
+
+
+def n_action_samples(default: int) -> Any:
+    return setting(default, "Candidates ranked by the first critic when acting.", at_least=1)
+
+
+def alpha_entropy(default: float) -> Any:
+    return setting(default, "Weight of the entropy bonus, or its start if trained.", at_least=0)
+
+
+def train_alpha_entropy(default: bool) -> Any:
+    return setting(default, "Adjust alpha_entropy to hold target_entropy.")
+
+
+def target_entropy() -> Any:
+    return setting(None, "The entropy aimed for; None is minus the action's size.")
+
+
+def vae_kl_weight() -> Any:
+    return setting(0.5, "Weight of the KL term in the VAE's loss.", at_least=0)
+
+
+def frame_stack() -> Any:
+    return setting(1, "Latest observations that the agent sees together.", at_least=1, at_most=32)

@@ -1,0 +1,235 @@
+"""How the user's observations and actions map to the arrays that agents see."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tf_offrl.core.errors import InputError
+
+Path = tuple[str | int, ...]
+_SMALLEST_IMAGE_SIDE = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """One array within an observation. With `categories`, its entries are one-hot encoded."""
+
+    path: Path
+    shape: tuple[int, ...]
+    categories: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, self.path))
+
+    @property
+    def size(self) -> int:
+        return sum(self.categories) or math.prod(self.shape)
+
+    def pick(self, observation: Any) -> Any:
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+
+@dataclasses.dataclass(frozen=True)
+class ObservationLayout:
+    """Parts flattened in order of sorted key into one float32 vector, or a single uint8 image."""
+
+    parts: tuple[Part, ...]
+    is_image: bool = False
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def from_space(cls, space: spaces.Space) -> "ObservationLayout":
+        parts = tuple(_parts_of(space, ()))
+        if not parts:
+            raise InputError(f"The observation space {space} is empty.")
+        return cls(parts, is_image=_is_image(space))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ObservationLayout":
+        parts = (Part(**{k: tuple(v) for k, v in part.items()}) for part in stored["parts"])
+        return cls(tuple(parts), stored["is_image"], tuple(stored["names"]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape that agents see. Images always have a channel axis."""
+        if self.is_image:
+            return (*self.parts[0].shape, 1)[:3]
+        return (sum(part.size for part in self.parts),)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> type:
+        return np.uint8 if self.is_image else np.float32
+
+    def columns(self, key: str) -> slice | None:
+        """Where a top-level Dict key lies in the flat vector."""
+        start = 0
+        for part in self.parts:
+            if part.path == (key,):
+                return slice(start, start + part.size)
+            start += part.size
+        return None
+
+    def flatten(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """Joins one batch per part, in the order of `parts`."""
+        if self.is_image:
+            return np.asarray(arrays[0], np.uint8).reshape(-1, *self.shape)
+        blocks = []
+        for part, array in zip(self.parts, arrays, strict=True):
+            rows = np.asarray(array).reshape(len(array), math.prod(part.shape))
+            if not part.categories:
+                blocks.append(rows)
+            for column, (n, start) in enumerate(zip(part.categories, part.starts, strict=True)):
+                one_hot = rows[:, column, None] == np.arange(start, start + n)
+                if not one_hot.any(axis=1).all():
+                    raise InputError(
+                        f"A discrete observation lies outside {start}..{start + n - 1}."
+                    )
+                blocks.append(one_hot)
+        with np.errstate(over="ignore"):  # Overflow gives inf, which validation reports by row.
+            return np.concatenate(blocks, axis=1, dtype=np.float32)
+
+    def unflatten(self, flat: np.ndarray) -> Any:
+        """The inverse of `flatten`, in the user's own nesting."""
+        if self.is_image:
+            return flat.reshape(-1, *self.parts[0].shape)
+        leaves, start = [], 0
+        for part in self.parts:
+            block = flat[:, start : start + part.size]
+            if part.categories:
+                groups = np.split(block, np.cumsum(part.categories)[:-1], axis=1)
+                block = np.stack([g.argmax(axis=1) for g in groups], axis=1) + part.starts
+            leaves.append((part.path, block.reshape(-1, *part.shape)))
+            start += part.size
+        return _nest(leaves, dict, tuple)
+
+    def to_space(self) -> spaces.Space:
+        if self.is_image:
+            return spaces.Box(0, 255, self.parts[0].shape, np.uint8)
+        leaves = [(part.path, _space_of(part)) for part in self.parts]
+        return _nest(leaves, spaces.Dict, spaces.Tuple)
+
+    def describe(self) -> str:
+        def one(part: Part) -> str:
+            kind = f"discrete {part.categories}" if part.categories else f"shape {part.shape}"
+            return f"{part.name} {kind}".strip()
+
+        return ("uint8 image of " if self.is_image else "") + ", ".join(map(one, self.parts))
+
+
+@dataclasses.dataclass(frozen=True)
+class ActionLayout:
+    """A box from `low` to `high`, seen as [-1, 1], or a choice of `values`, seen as 0..n-1."""
+
+    shape: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    values: tuple[int, ...] = ()
+    labels: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def from_space(cls, space: spaces.Space) -> "ActionLayout":
+        if isinstance(space, spaces.Discrete):
+            return cls(values=tuple(range(int(space.start), int(space.start + space.n))))
+        if isinstance(space, spaces.Box):
+            low, high = (
+                tuple(side.ravel().astype(float).tolist()) for side in (space.low, space.high)
+            )
+            return cls(space.shape, low, high)
+        raise InputError(f"Actions must be a Box or a Discrete space, not {space}.")
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ActionLayout":
+        return cls(**{key: tuple(value) for key, value in stored.items()})
+
+    @property
+    def discrete(self) -> bool:
+        return bool(self.values)
+
+    @property
+    def size(self) -> int:
+        """The number of choices, or of coordinates."""
+        return len(self.values) or len(self.low)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return ((np.array(self.high) + self.low) / 2).astype(np.float32)
+
+    @property
+    def half_width(self) -> np.ndarray:
+        """1 for a constant coordinate, so that dividing by it is safe."""
+        half = (np.array(self.high) - self.low) / 2
+        return np.where(half > 0, half, 1).astype(np.float32)
+
+    def to_space(self) -> spaces.Space:
+        if self.discrete:
+            return spaces.Discrete(self.values[-1] - self.values[0] + 1, start=self.values[0])
+        low, high = (
+            np.reshape(side, self.shape).astype(np.float32) for side in (self.low, self.high)
+        )
+        return spaces.Box(low, high)
+
+    def describe(self) -> str:
+        if self.discrete:
+            shown = [*map(str, (self.labels or self.values)[:10]), *["..."] * (self.size > 10)]
+            return f"{self.size} choices ({', '.join(shown)})"
+        return f"shape {self.shape} in [{min(self.low):g}, {max(self.high):g}]"
+
+
+def _is_image(space: spaces.Space) -> bool:
+    return (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and len(space.shape) in (2, 3)
+        and min(space.shape[:2]) >= _SMALLEST_IMAGE_SIDE
+    )
+
+
+def _parts_of(space: spaces.Space, path: Path) -> Iterator[Part]:
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces):
+            yield from _parts_of(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from _parts_of(child, (*path, index))
+    elif isinstance(space, spaces.Discrete):
+        yield Part(path, (), (int(space.n),), (int(space.start),))
+    elif isinstance(space, spaces.MultiDiscrete):
+        counts, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+        yield Part(path, space.shape, tuple(counts), tuple(starts))
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        yield Part(path, space.shape)
+    else:
+        place = f" at {'/'.join(map(str, path))}" if path else ""
+        raise InputError(f"Observations must be numbers, but the space{place} is {space}.")
+
+
+def _space_of(part: Part) -> spaces.Space:
+    if not part.categories:
+        return spaces.Box(-np.inf, np.inf, part.shape, np.float32)
+    if not part.shape:
+        return spaces.Discrete(part.categories[0], start=part.starts[0])
+    counts, starts = np.reshape(part.categories, part.shape), np.reshape(part.starts, part.shape)
+    return spaces.MultiDiscrete(counts, start=starts)
+
+
+def _nest(leaves: list[tuple[Path, Any]], make_dict: Any, make_tuple: Any) -> Any:
+    if not leaves[0][0]:
+        return leaves[0][1]
+    groups: dict[str | int, list[tuple[Path, Any]]] = {}
+    for path, leaf in leaves:
+        groups.setdefault(path[0], []).append((path[1:], leaf))
+    children = {key: _nest(group, make_dict, make_tuple) for key, group in groups.items()}
+    return make_tuple(children.values()) if 0 in children else make_dict(children)

@@ -1,0 +1,78 @@
+"""Stateless randomness: every draw is a function of the seed, a name and the step."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core import replicas
+
+_PHILOX = 1
+_ODD_MULTIPLIER = 0x2545F491
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    """A source of noise. The same key gives the same draw, so `split` it for each use.
+
+    The first axis of a shape is the batch. Replicas get their slices of one global draw.
+    """
+
+    seed: tf.Tensor  # int64 [2]
+    path: str = ""
+
+    @classmethod
+    def at(cls, seed: Any, step: Any, stream: str = "") -> "Key":
+        return cls(tf.stack([tf.cast(seed, tf.int64), tf.cast(step, tf.int64)]), stream)
+
+    def split(self, n: int) -> list["Key"]:
+        return [Key(self.seed, f"{self.path}/{branch}") for branch in range(n)]
+
+    def fold(self, index: tf.Tensor) -> "Key":
+        """The key for one turn of a compiled loop."""
+        offset = (tf.cast(index, tf.int64) + 1) * _ODD_MULTIPLIER
+        return Key(self.seed + tf.stack([offset, tf.zeros_like(offset)]), f"{self.path}/fold")
+
+    def uniform(self, shape: Sequence[Any], low: float = 0.0, high: float = 1.0) -> tf.Tensor:
+        """Never exactly 0 or 1 before scaling."""
+        top_bits = tf.cast(self._bits(shape) // 256, tf.float32)
+        return low + (high - low) * ((top_bits + 0.5) * 2.0**-23)
+
+    def normal(self, shape: Sequence[Any]) -> tf.Tensor:
+        return math.sqrt(2) * tf.math.erfinv(self.uniform(shape, -1.0, 1.0))
+
+    def integers(self, shape: Sequence[Any], limit: Any) -> tf.Tensor:
+        """int32 values in [0, limit)."""
+        high, low = tf.unstack(tf.cast(self._bits([*shape, 2]), tf.int64), axis=-1)
+        return tf.cast((high * 2**31 + low) % tf.cast(limit, tf.int64), tf.int32)
+
+    def categorical(self, logits: tf.Tensor) -> tf.Tensor:
+        gumbel = -tf.math.log(-tf.math.log(self.uniform(shape_of(logits))))
+        return tf.argmax(logits + gumbel, axis=-1, output_type=tf.int32)
+
+    def _bits(self, shape: Sequence[Any]) -> tf.Tensor:
+        # TensorFlow's float draws differ between XLA and plain graphs; its Philox bits do not.
+        # Starting from bits makes debugging runs, replicas and exports agree with training.
+        salt = np.frombuffer(hashlib.blake2b(self.path.encode(), digest_size=8).digest(), "<i8")
+        words = tf.cast(tf.bitwise.bitwise_xor(self.seed, [int(salt[0]), 0]), tf.uint64)
+        n_replicas = replicas.count()
+        bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
+            shape=[n_replicas, *shape],
+            key=words[:1],
+            counter=words[::-1] * tf.constant([2**32, 0], tf.uint64),
+            alg=_PHILOX,
+            dtype=tf.int32,
+        )
+        mine = bits[0] if n_replicas == 1 else tf.gather(bits, replicas.index())
+        return tf.bitwise.bitwise_and(mine, 2**31 - 1)
+
+
+def shape_of(tensor: tf.Tensor) -> list[Any]:
+    """The shape as Python integers where known, and as tensors elsewhere."""
+    return [
+        tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)
+    ]

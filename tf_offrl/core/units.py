@@ -1,0 +1,52 @@
+"""Conversions between the user's units and the agent's, in tensors."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.core.task import Task
+
+
+def flatten_observation(layout: ObservationLayout, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Joins one float32 batch per part."""
+    if layout.is_image:
+        return tf.reshape(parts[0], (-1, *layout.shape))
+    blocks = []
+    for part, values in zip(layout.parts, parts, strict=True):
+        rows = tf.reshape(values, (-1, math.prod(part.shape)))
+        if not part.categories:
+            blocks.append(rows)
+        for column, (n, start) in enumerate(zip(part.categories, part.starts, strict=True)):
+            blocks.append(tf.one_hot(tf.cast(rows[:, column], tf.int32) - start, n))
+    return tf.concat(blocks, axis=1)
+
+
+def observation_to_agent(task: Task, flat: tf.Tensor) -> tf.Tensor:
+    observation = tf.cast(flat, tf.float32)
+    if task.observations.is_image:
+        return observation / 255.0
+    if not task.normalization.observation_scale:
+        return observation
+    shift = tf.constant(task.normalization.observation_shift, tf.float32)
+    return (observation - shift) / tf.constant(task.normalization.observation_scale, tf.float32)
+
+
+def reward_to_agent(task: Task, reward: tf.Tensor) -> tf.Tensor:
+    return (reward - task.normalization.reward_shift) * task.normalization.reward_scale
+
+
+def action_to_agent(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
+    if layout.discrete:
+        return tf.reduce_sum(tf.cast(action[..., None] > layout.values, tf.int32), axis=-1)
+    return tf.clip_by_value((action - layout.centre) / layout.half_width, -1.0, 1.0)
+
+
+def action_to_user(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
+    if layout.discrete:
+        return tf.gather(tf.constant(layout.values, tf.int64), action)
+    scaled = layout.centre + layout.half_width * action
+    low, high = np.array(layout.low, np.float32), np.array(layout.high, np.float32)
+    return tf.reshape(tf.minimum(tf.maximum(scaled, low), high), (-1, *layout.shape))

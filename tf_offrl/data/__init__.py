@@ -1,0 +1,1 @@
+"""Episodes: reading, checking, storing and sampling."""

@@ -1,0 +1,131 @@
+"""Logged episodes in memory, whatever format they came from."""
+
+import dataclasses
+import functools
+import hashlib
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tf_offrl.core.errors import InputError
+from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.data import arrays
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Episodes laid end to end, in the user's units.
+
+    An episode of T steps has T `actions` and `rewards` and T + 1 flat `observations`.
+    `lengths`, `terminated` and `returns` have one entry per episode; an episode that did not
+    terminate was truncated. Make one with `load_dataset` or `Dataset.from_arrays`.
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    returns: np.ndarray
+    observation_layout: ObservationLayout
+    action_layout: ActionLayout
+    declares_observations: bool = False
+    declares_actions: bool = False
+    source: str | None = None
+    env_spec: str | None = None
+    reference_scores: tuple[float, float] | None = None
+    notes: tuple[str, ...] = ()
+    reader_warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminals: Any = None,
+        timeouts: Any = None,
+        next_observations: Any = None,
+        *,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+        ignore_done: bool = False,
+    ) -> "Dataset":
+        """Builds episodes from arrays with one row a step.
+
+        `terminals` marks steps after which the task ended, `timeouts` those after which logging
+        merely stopped. Observations may be a dict or tuple of arrays. Integer actions are discrete.
+        """
+        from tf_offrl.data.rows import Rows, to_dataset
+
+        rows = Rows(observations, actions, rewards, terminals, timeouts, next_observations)
+        return to_dataset(
+            rows,
+            "The arrays",
+            observation_space=observation_space,
+            action_space=action_space,
+            ignore_done=ignore_done,
+        )
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.n_episodes:,} episodes, {self.n_transitions:,} transitions)"
+
+    @property
+    def n_episodes(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def n_transitions(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Each episode's first row in `actions` and `rewards`."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def observation_starts(self) -> np.ndarray:
+        return self.starts + np.arange(self.n_episodes)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of what training sees, the same in every file format."""
+        digest = hashlib.sha256()
+        # Formats differ in the filler that follows a termination, and nothing reads it.
+        counted = np.ones(len(self.observations), bool)
+        counted[(self.observation_starts + self.lengths)[self.terminated]] = False
+        for block in arrays.blocks(len(counted), self.observation_layout.size):
+            digest.update(self.observations[block][counted[block]] + 0)  # + 0 makes -0.0 plain.
+        for array in (self.actions, self.rewards):
+            for block in arrays.blocks(len(array), array[0].size):
+                digest.update(array[block] + 0)
+        digest.update(self.lengths.astype("<i8"))
+        digest.update(self.terminated.astype(np.uint8))
+        return digest.hexdigest()[:32]
+
+    def subsample(self, n_steps: int, seed: int = 0) -> "Dataset":
+        """Whole episodes, drawn at random, up to `n_steps` transitions."""
+        if n_steps >= self.n_transitions:
+            return self
+        chosen, room = [], n_steps
+        for episode in np.random.default_rng(seed).permutation(self.n_episodes):
+            if self.lengths[episode] <= room:
+                chosen.append(episode)
+                room -= self.lengths[episode]
+        if not chosen:
+            raise InputError(
+                f"n_train is {n_steps:,}, but the shortest episode has {self.lengths.min():,} steps."
+            )
+        kept = np.sort(chosen)
+        steps = arrays.spans(self.starts[kept], self.lengths[kept])
+        frames = arrays.spans(self.observation_starts[kept], self.lengths[kept] + 1)
+        return dataclasses.replace(
+            self,
+            observations=arrays.aligned(self.observations[frames], self.observations.dtype),
+            actions=self.actions[steps],
+            rewards=self.rewards[steps],
+            lengths=self.lengths[kept],
+            terminated=self.terminated[kept],
+            returns=self.returns[kept],
+        )

@@ -1,0 +1,88 @@
+"""Summarising a dataset into the task that an agent is built for."""
+
+import numpy as np
+
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.errors import InputError
+from tf_offrl.core.task import Normalization, Statistics, Task
+from tf_offrl.data import arrays
+from tf_offrl.data.dataset import Dataset
+
+_STD_PADDING = 1e-3  # Keeps a nearly constant coordinate from being blown up.
+
+
+def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
+    observations = actions = None
+    if not dataset.observation_layout.is_image:
+        observations = observation_statistics(dataset)
+    if not dataset.action_layout.discrete:
+        layout = dataset.action_layout
+        actions = _rescaled(_measure(dataset.actions), layout.centre, 1 / layout.half_width)
+    rewards = _measure(dataset.rewards[:, None])
+    shift, scale = _reward_tuning(dataset, settings, rewards)
+    mean: tuple[float, ...] = ()
+    spread: tuple[float, ...] = ()
+    if settings.normalize_observations and observations is not None:
+        mean, spread = observations.mean, padded_std(observations)
+    return Task(
+        dataset.observation_layout,
+        dataset.action_layout,
+        Normalization(mean, spread, shift, scale),
+        observation_statistics=observations,
+        action_statistics=actions,
+        reward_statistics=_rescaled(rewards, np.array(shift), np.array(scale)),
+    )
+
+
+def observation_statistics(dataset: Dataset) -> Statistics:
+    """Of the observations that were acted on, which leaves out each episode's last."""
+    acted_on = np.ones(len(dataset.observations), bool)
+    acted_on[dataset.observation_starts + dataset.lengths] = False
+    return _measure(dataset.observations, acted_on)
+
+
+def padded_std(statistics: Statistics) -> tuple[float, ...]:
+    return tuple(std + _STD_PADDING for std in statistics.std)
+
+
+def _reward_tuning(
+    dataset: Dataset, settings: AgentSettings, rewards: Statistics
+) -> tuple[float, float]:
+    shift, divisor = 0.0, 1.0
+    if settings.reward_tune == "return_range":
+        divisor = float(np.ptp(dataset.returns)) / 1000
+    elif settings.reward_tune == "mean_abs":
+        divisor = float(np.abs(dataset.rewards).mean(dtype=np.float64))
+    elif settings.reward_tune == "standardize":
+        shift, divisor = rewards.mean[0], rewards.std[0]
+    elif settings.reward_tune == "minus_one":
+        shift = 1.0
+    if divisor < 1e-12:
+        raise InputError(
+            f"{type(settings).__name__}.reward_tune={settings.reward_tune!r} would divide by zero, "
+            "because the data's rewards or returns do not vary. Set it to 'none'."
+        )
+    return shift + settings.reward_shift * divisor, settings.reward_scale / divisor
+
+
+def _measure(table: np.ndarray, counted: np.ndarray | None = None) -> Statistics:
+    origin = table[0].astype(np.float64)  # Centring first keeps the variance accurate.
+    total, squares, low, high, n_rows = 0.0, 0.0, origin, origin, 0
+    for block in arrays.blocks(len(table), 4 * table.shape[1]):
+        rows = table[block] if counted is None else table[block][counted[block]]
+        if len(rows):
+            centred = rows - origin
+            total, squares = total + centred.sum(axis=0), squares + (centred**2).sum(axis=0)
+            low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
+            n_rows += len(rows)
+    offset = total / n_rows
+    std = np.sqrt(np.maximum(squares / n_rows - offset**2, 0))
+    return Statistics(*(tuple(part.tolist()) for part in (origin + offset, std, low, high)))
+
+
+def _rescaled(statistics: Statistics, shift: np.ndarray, scale: np.ndarray) -> Statistics:
+    def moved(values: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(((np.array(values) - shift) * scale).tolist())
+
+    std = tuple((np.array(statistics.std) * scale).tolist())
+    return Statistics(moved(statistics.mean), std, moved(statistics.low), moved(statistics.high))

@@ -1,0 +1,83 @@
+"""Drawing windows of consecutive steps inside compiled code."""
+
+import numpy as np
+import tensorflow as tf
+from scipy.signal import lfilter
+
+from tf_offrl.core import replicas, units
+from tf_offrl.core.batches import WindowRequest, Windows
+from tf_offrl.core.errors import InputError
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.data import arrays
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.store import Store, device_variable, take
+
+
+class WindowSampler:
+    def __init__(self, store: Store, request: WindowRequest) -> None:
+        assert store.dataset is not None
+        self._store, self._request = store, request
+        rows, steps_left, returns = list_windows(store.dataset, store.task, request)
+        self.n_windows = len(rows)
+        self._rows = device_variable(rows.astype(np.int32))
+        self._steps_left = device_variable(steps_left.astype(np.int32))
+        self._returns = device_variable(returns.astype(np.float32))
+
+    def sample(self, key: Key, step: tf.Tensor) -> tuple[Windows, tf.Tensor]:
+        chosen = key.integers([self._request.batch_size // replicas.count()], self.n_windows)
+        return self.gather(chosen), chosen
+
+    def gather(self, chosen: tf.Tensor) -> Windows:
+        store, offsets = self._store, tf.range(self._request.horizon)
+        rows = take(self._rows, chosen)[:, None] + offsets
+        real = (offsets < take(self._steps_left, chosen)[:, None])[..., None]
+        # Padding is zero in the user's units.
+        observations = tf.where(real, store.observation(store.column("position", rows)), 0.0)
+        actions = tf.where(real, store.column("action", rows), 0.0)
+        return Windows(
+            units.observation_to_agent(store.task, observations),
+            units.action_to_agent(store.task.actions, actions),
+            take(self._returns, chosen),
+        )
+
+
+def list_windows(
+    dataset: Dataset, task: Task, request: WindowRequest
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each window's first row, the steps left in its episode, and its return to go."""
+    starts, lengths, terminated = _stretches(dataset, request)
+    padded = terminated & request.padding
+    counts = np.where(padded, lengths, np.maximum(lengths - request.horizon + 1, 0))
+    if lengths.max() < request.horizon:
+        raise InputError(
+            f"The horizon is {request.horizon} steps, but the longest episode has "
+            f"{lengths.max()}. Shorten the horizon, or set join_episodes=True if each episode "
+            "starts where the one before it stopped."
+        )
+    tuning = task.normalization
+    rewards = (dataset.rewards.astype(np.float64) - tuning.reward_shift) * tuning.reward_scale
+    rewards[(starts + lengths - 1)[terminated]] += request.termination_penalty
+    to_go = np.empty_like(rewards)
+    for start, length in zip(starts, lengths, strict=True):
+        backwards = rewards[start : start + length][::-1]
+        to_go[start : start + length] = lfilter([1], [1, -request.discount], backwards)[::-1]
+    rows = arrays.spans(starts, counts)
+    return rows, np.repeat(starts + lengths, counts) - rows, to_go[rows]
+
+
+def _stretches(
+    dataset: Dataset, request: WindowRequest
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Episodes, or runs of episodes that each begin in the state where the last one stopped."""
+    begins = np.ones(dataset.n_episodes, bool)
+    if request.join_episodes:
+        # A goal may change between episodes while the state carries on.
+        state = dataset.observation_layout.columns("observation") or slice(None)
+        firsts = dataset.observation_starts[1:]
+        same = dataset.observations[firsts][:, state] == dataset.observations[firsts - 1][:, state]
+        begins[1:] = ~same.all(axis=1)
+    first_episodes = np.flatnonzero(begins)
+    last_episodes = np.append(first_episodes[1:], dataset.n_episodes) - 1
+    lengths = np.add.reduceat(dataset.lengths, first_episodes)
+    return dataset.starts[first_episodes], lengths, dataset.terminated[last_episodes]

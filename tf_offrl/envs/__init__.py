@@ -1,0 +1,1 @@
+"""Environments, and the example data made in them."""

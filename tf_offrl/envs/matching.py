@@ -1,0 +1,110 @@
+"""Checking that an environment and a dataset describe the same task."""
+
+import dataclasses
+import math
+
+import gymnasium
+import numpy as np
+
+from tf_offrl.core.errors import InputError
+from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.core.task import Task
+from tf_offrl.data.actions import bounded_by_data
+from tf_offrl.data.dataset import Dataset
+
+
+def fit_to_environment(dataset: Dataset, env: gymnasium.Env, name: str) -> Dataset:
+    """Takes from the environment whichever spaces the data does not declare itself."""
+    observations, actions = dataset.observation_layout, dataset.action_layout
+    offered = ObservationLayout.from_space(env.observation_space)
+    if not dataset.declares_observations and len(observations.parts) == 1:
+        if (offered.shape, offered.is_image) == (observations.shape, observations.is_image):
+            observations = dataclasses.replace(offered, names=observations.names)
+    accepted = ActionLayout.from_space(env.action_space)
+    if not dataset.declares_actions:
+        dataset, actions = _adopt_actions(dataset, accepted)
+    require_same_spaces(observations, actions, env, name, "the data")
+    return dataclasses.replace(dataset, observation_layout=observations, action_layout=actions)
+
+
+def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
+    """Gives the data the layouts of an earlier run, if it holds the same kind of rows."""
+    observations, actions = dataset.observation_layout, dataset.action_layout
+    logged = dataset.actions
+    if actions.labels and set(actions.labels) <= set(task.actions.labels):
+        logged = np.array([task.actions.labels.index(label) for label in actions.labels], "i4")[
+            logged
+        ]
+    elif not actions.labels and not task.actions.labels:
+        logged = _adopt_actions(dataset, task.actions)[0].actions
+    if task.actions.discrete:
+        fits = logged.ndim == 1 and np.isin(logged, task.actions.values).all()
+        fits = fits and set(actions.labels) <= set(task.actions.labels)
+    else:
+        fits = logged.shape[1:] == (task.actions.size,)
+    renamed = observations.names and task.observations.names not in ((), observations.names)
+    if not fits or renamed or observations.shape != task.observations.shape:
+        raise InputError(
+            f"The data ({observations.describe()}; actions {actions.describe()}) has other columns "
+            f"or spaces than the run ({task.observations.describe()}; {task.actions.describe()})."
+        )
+    return dataclasses.replace(
+        dataset, actions=logged, observation_layout=task.observations, action_layout=task.actions
+    )
+
+
+def require_same_spaces(
+    observations: ObservationLayout,
+    actions: ActionLayout,
+    env: gymnasium.Env,
+    name: str,
+    owner: str,
+) -> None:
+    offered = ObservationLayout.from_space(env.observation_space)
+    if _outline(offered) != _outline(observations):
+        raise InputError(
+            f"The observations of {name} ({offered.describe()}) differ from those of {owner} "
+            f"({observations.describe()}). Check --env_name."
+        )
+    accepted = ActionLayout.from_space(env.action_space)
+    if not _can_play(actions, accepted):
+        raise InputError(
+            f"The actions of {name} ({accepted.describe()}) differ from those of {owner} "
+            f"({actions.describe()}). Check --env_name."
+        )
+
+
+def _adopt_actions(dataset: Dataset, accepted: ActionLayout) -> tuple[Dataset, ActionLayout]:
+    logged, layout = dataset.actions, dataset.action_layout
+    if layout.labels:
+        return dataset, layout
+    if accepted.discrete and logged[0].size == 1 and np.isin(logged, accepted.values).all():
+        logged = logged.reshape(-1).astype(np.int32)
+    elif not accepted.discrete and logged[0].size == accepted.size:
+        if layout.discrete:  # Whole numbers may be amounts, but only if they span the box.
+            if (
+                np.ptp(logged) < 2
+                or logged.min() < accepted.low[0]
+                or logged.max() > accepted.high[0]
+            ):
+                return dataset, layout
+            logged = logged[:, None].astype(np.float32)
+        accepted = bounded_by_data(accepted, logged)
+    else:
+        return dataset, layout
+    adopted = dataclasses.replace(accepted, names=layout.names)
+    return dataclasses.replace(dataset, actions=logged), adopted
+
+
+def _outline(layout: ObservationLayout) -> object:
+    parts = [(p.path, math.prod(p.shape), p.categories, p.starts) for p in layout.parts]
+    return layout.is_image, layout.shape, parts
+
+
+def _can_play(actions: ActionLayout, accepted: ActionLayout) -> bool:
+    if actions.discrete or accepted.discrete:
+        return actions.values == accepted.values
+    if actions.size != accepted.size:
+        return False
+    ours, theirs = np.array([actions.low, actions.high]), np.array([accepted.low, accepted.high])
+    return bool((np.isclose(ours, theirs, rtol=1e-5) | np.isinf(theirs)).all())

@@ -1,0 +1,93 @@
+"""Playing episodes side by side, so that a policy acts on all of them at once."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tf_offrl.core.layouts import ObservationLayout
+
+# From a batch for each part of the observation, and the step, to a batch of actions.
+Act = Callable[[list[np.ndarray], int], np.ndarray]
+
+LONGEST_EPISODE = 30_000  # Ends episodes in environments that have no time limit.
+
+
+@dataclasses.dataclass
+class Episode:
+    """`observations` holds a list of parts for each moment. It and `actions` need `record`."""
+
+    rewards: list[float] = dataclasses.field(default_factory=list)
+    observations: list[list[np.ndarray]] = dataclasses.field(default_factory=list)
+    actions: list[np.ndarray] = dataclasses.field(default_factory=list)
+    terminated: bool = False
+    success: bool | None = None
+
+
+def episode_seed(seed: int, purpose: str, index: int) -> int:
+    """Evaluation, collection and online training never share a start."""
+    entropy = [seed, zlib.crc32(purpose.encode()), index]
+    return int(np.random.SeedSequence(entropy).generate_state(1)[0])
+
+
+def observation_parts(layout: ObservationLayout, observation: Any) -> list[np.ndarray]:
+    return [np.array(p.pick(observation), layout.dtype).reshape(p.shape) for p in layout.parts]
+
+
+def env_action(env: gymnasium.Env, action: np.ndarray) -> Any:
+    space = env.action_space
+    return (
+        int(action)
+        if space.shape == () and space.dtype.kind == "i"
+        else action.reshape(space.shape)
+    )  # type: ignore[union-attr,arg-type]
+
+
+def play(
+    envs: Sequence[gymnasium.Env],
+    seeds: Sequence[int],
+    layout: ObservationLayout,
+    act: Act,
+    *,
+    record: bool = False,
+    after_step: Callable[[list[int]], None] | None = None,
+) -> list[Episode]:
+    """One episode in each environment. Finished ones keep their row, so shapes never change."""
+    episodes = [Episode() for _ in envs]
+    batch = [np.zeros((len(envs), *part.shape), np.float32) for part in layout.parts]
+
+    def observe(index: int, observation: Any) -> None:
+        parts = observation_parts(layout, observation)
+        for rows, part in zip(batch, parts, strict=True):
+            rows[index] = part
+        if record:
+            episodes[index].observations.append(parts)
+
+    for index, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
+        observe(index, env.reset(seed=seed)[0])
+    running = list(range(len(envs)))
+    for step in range(LONGEST_EPISODE):
+        actions = act(batch, step)
+        stepped, running = running, []
+        for index in stepped:
+            env, episode = envs[index], episodes[index]
+            observation, reward, terminated, truncated, info = env.step(
+                env_action(env, actions[index])
+            )
+            observe(index, observation)
+            episode.rewards.append(float(reward))
+            episode.terminated = bool(terminated)
+            if record:
+                episode.actions.append(actions[index].copy())
+            if (success := info.get("success", info.get("is_success"))) is not None:
+                episode.success = bool(success) or bool(episode.success)
+            if not (terminated or truncated):
+                running.append(index)
+        if after_step:
+            after_step(stepped)
+        if not running:
+            break
+    return episodes

@@ -1,0 +1,35 @@
+"""Networks from an observation to a tanh-squashed Gaussian over actions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core.task import Task
+from tf_offrl.networks.initializers import FAN_IN, GLOROT
+from tf_offrl.networks.mlp import MLP, Network
+from tf_offrl.ops.gaussians import SquashedGaussian
+
+
+class BoundedActor(Network):
+    """BRAC's policy: the log standard deviation moves smoothly within (-5, 0)."""
+
+    def __init__(self, task: Task, hidden: Sequence[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        self.mlp = MLP(task.observations.size, hidden, 2 * task.actions.size, rng, GLOROT)
+
+    def call(self, observation: tf.Tensor) -> SquashedGaussian:
+        mean, spread = tf.split(self.mlp(observation), 2, axis=-1)
+        return SquashedGaussian(mean, -5 + 2.5 * (tf.tanh(spread) + 1))
+
+
+class ClippedActor(Network):
+    """BEAR's policy: the log standard deviation is clipped to [-20, 2]."""
+
+    def __init__(self, task: Task, hidden: Sequence[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        self.mlp = MLP(task.observations.size, hidden, 2 * task.actions.size, rng, FAN_IN)
+
+    def call(self, observation: tf.Tensor) -> SquashedGaussian:
+        mean, log_std = tf.split(self.mlp(observation), 2, axis=-1)
+        return SquashedGaussian(mean, tf.clip_by_value(log_std, -20.0, 2.0))

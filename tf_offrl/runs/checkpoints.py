@@ -1,0 +1,92 @@
+"""A run's checkpoints: `tf.train.Checkpoint` files that appear whole or not at all."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core import console, files
+from tf_offrl.core.errors import InputError, TrainingError
+
+_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+_DATA_SUFFIX = ".data-00000-of-00001"
+_DAMAGE = (tf.errors.OpError, IndexError, ValueError, KeyError, RuntimeError, OSError)
+
+
+def list_steps(folder: Path) -> list[int]:
+    names = os.listdir(folder) if folder.is_dir() else []
+    return sorted(int(m[1]) for name in names if (m := re.fullmatch(r"ckpt-(\d+)\.index", name)))
+
+
+def save(folder: Path, step: int, values: Mapping[str, np.ndarray], keep: int | None) -> None:
+    """Older checkpoints are removed only once the new one is safe on disk."""
+    for name, value in values.items():
+        if not np.isfinite(value).all():
+            raise TrainingError(f"{name} is not finite at step {step:,}, so it was not saved.")
+    scratch = folder / ".partial"
+    with tf.device("CPU"):
+        variables = {name: tf.Variable(value) for name, value in values.items()}
+    try:
+        scratch.mkdir(parents=True, exist_ok=True)
+        tf.train.Checkpoint(**variables).write(str(scratch / "new"))
+        for suffix in (_DATA_SUFFIX, ".index"):  # The index goes last: it marks a whole checkpoint.
+            files.flush_to_disk(scratch / f"new{suffix}")
+            os.replace(scratch / f"new{suffix}", folder / f"ckpt-{step}{suffix}")
+    except (OSError, tf.errors.OpError) as error:
+        reason = getattr(error, "message", error)
+        raise TrainingError(
+            f"Cannot write the checkpoint of step {step:,}: {reason}. Earlier checkpoints are "
+            "intact. Free some space, then run the same command again."
+        ) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    # This file is what tf.train.latest_checkpoint reads.
+    files.write_text(folder / "checkpoint", f'model_checkpoint_path: "ckpt-{step}"\n')
+    earlier = [other for other in list_steps(folder) if other <= step]
+    for old in earlier[:-keep] if keep else []:
+        for suffix in (".index", _DATA_SUFFIX):
+            (folder / f"ckpt-{old}{suffix}").unlink(missing_ok=True)
+
+
+def restore(
+    folder: Path, step: int, apply: Callable[[dict[str, np.ndarray]], None], prefix: str = ""
+) -> None:
+    """Gives `apply` the values whose names start with `prefix`, with the prefix removed."""
+    try:
+        reader = tf.train.load_checkpoint(str(folder / f"ckpt-{step}"))
+        values = {}
+        for key in reader.get_variable_to_shape_map():
+            # TensorFlow writes "/" as ".S" and "." as "..".
+            name = re.sub(
+                r"\.(.)", lambda m: "/" if m[1] == "S" else ".", key.removesuffix(_VALUE_SUFFIX)
+            )
+            if key.endswith(_VALUE_SUFFIX) and name.startswith(prefix):
+                values[name.removeprefix(prefix)] = np.asarray(reader.get_tensor(key))
+        apply(values)
+    except _DAMAGE as error:
+        reason = (str(getattr(error, "message", error)).splitlines() or [""])[0]
+        raise InputError(
+            f"The checkpoint {folder / f'ckpt-{step}'} is damaged: {reason}"
+        ) from error
+
+
+def restore_newest(
+    folder: Path, apply: Callable[[dict[str, np.ndarray]], None], prefix: str = ""
+) -> int:
+    """Falls back past damaged checkpoints, with a warning. Returns the step restored."""
+    steps = list_steps(folder)
+    if not steps:
+        raise InputError(f"{folder.parent} has no checkpoint yet.")
+    for step in reversed(steps):
+        try:
+            restore(folder, step, apply, prefix)
+            break
+        except InputError as error:
+            if step == steps[0]:
+                raise
+            console.warn(f"{error}. Falling back to the one before it.")
+    return step

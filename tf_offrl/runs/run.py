@@ -1,0 +1,147 @@
+"""A finished or unfinished run, opened for reading."""
+
+import dataclasses
+import functools
+import os
+from pathlib import Path
+
+from tf_offrl.core.acting import Actor
+from tf_offrl.core.agent import Agent
+from tf_offrl.core.errors import InputError
+from tf_offrl.core.task import Task
+from tf_offrl.core.variables import assign_all, named_variables
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.envs import matching
+from tf_offrl.envs.recipes import EnvRecipe
+from tf_offrl.evaluation.loaded_policy import LoadedPolicy
+from tf_offrl.runs import checkpoints, stored_config
+from tf_offrl.runs.directory import Row, RunDirectory, read_rows
+from tf_offrl.runs.experiment import Experiment
+from tf_offrl.runs.sources import prepare_data
+from tf_offrl.training.strategies import allow_memory_growth
+
+
+def load_policy(
+    root_dir: str | os.PathLike[str],
+    checkpoint: int | str = "latest",
+    policy: str | None = None,
+    seed: int = 0,
+) -> LoadedPolicy:
+    """A run's policy, to call on NumPy observations. `policy` is text like `guided(scale=3)`."""
+    return Run(root_dir).policy(checkpoint, policy, seed)
+
+
+class Run:
+    """`root_dir`, `settings`, `steps`, `metrics`, `evaluations` and `policy` are public."""
+
+    def __init__(self, root_dir: str | os.PathLike[str]) -> None:
+        self._directory = RunDirectory(root_dir)
+        self.info = self._directory.read_info()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.root_dir)!r})"
+
+    @property
+    def root_dir(self) -> Path:
+        return self._directory.path
+
+    @property
+    def settings(self) -> object:
+        """The agent's settings, with the phase lengths that were really used."""
+        return self.experiment.agent
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint."""
+        return checkpoints.list_steps(self._directory.checkpoints)
+
+    @property
+    def metrics(self) -> list[Row]:
+        return read_rows(self._directory.metrics)
+
+    @property
+    def evaluations(self) -> list[Row]:
+        return read_rows(self._directory.evaluations)
+
+    def policy(
+        self, checkpoint: int | str = "latest", policy: str | None = None, seed: int = 0
+    ) -> LoadedPolicy:
+        return LoadedPolicy(Actor(self.load_agent(checkpoint)[0], self.task, policy), seed)
+
+    @functools.cached_property
+    def experiment(self) -> Experiment:
+        return stored_config.from_json(self._directory.read_config(), self.root_dir)
+
+    @functools.cached_property
+    def task(self) -> Task:
+        try:
+            return Task.from_json(self.info["task"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{self.root_dir / 'run.json'} is damaged: {error!r}") from error
+
+    def choose_steps(self, checkpoint: int | str) -> list[int | str]:
+        """What `latest`, `all` or a step stands for, each as `restore` takes it."""
+        if not self.steps:
+            raise InputError(f"{self.root_dir} has no checkpoint yet.")
+        if checkpoint in ("all", "latest"):
+            return list(self.steps) if checkpoint == "all" else ["latest"]
+        if str(checkpoint) not in map(str, self.steps):
+            steps = ", ".join(map(str, self.steps))
+            raise InputError(f"{self.root_dir} has no checkpoint {checkpoint}. It has: {steps}.")
+        return [int(checkpoint)]
+
+    def build_agent(self) -> Agent:
+        allow_memory_growth()
+        return self.experiment.agent.build(self.task, self.experiment.seed)
+
+    def restore(self, agent: Agent, checkpoint: int | str) -> int:
+        """Loads one checkpoint's weights into `agent`, and returns its step."""
+        if checkpoint == "all":
+            raise InputError("Choose one checkpoint here: latest, or a step.")
+        (chosen,) = self.choose_steps(checkpoint)
+        apply = functools.partial(assign_all, named_variables(agent, optimizers=False))
+        if chosen == "latest":
+            return checkpoints.restore_newest(self._directory.checkpoints, apply, "agent/")
+        checkpoints.restore(self._directory.checkpoints, int(chosen), apply, "agent/")
+        return int(chosen)
+
+    def load_agent(self, checkpoint: int | str = "latest") -> tuple[Agent, int]:
+        agent = self.build_agent()
+        return agent, self.restore(agent, checkpoint)
+
+    def environment(self, env_name: str | None = None, *, trusted: bool = False) -> EnvRecipe:
+        """The run's own environment or the named one, checked against the run's spaces."""
+        if env_name:
+            recipe = EnvRecipe.named(env_name)
+        elif self.info.get("env_spec"):
+            recipe = EnvRecipe.stored(self.info["env_spec"], str(self.root_dir), trusted=trusted)
+        else:
+            raise InputError(
+                f"{self.root_dir} was trained with no environment. Name one with --env_name."
+            )
+        with recipe.make() as env:
+            matching.require_same_spaces(
+                self.task.observations, self.task.actions, env, recipe.id, "the run"
+            )
+        return recipe
+
+    def reference_scores(self, recipe: EnvRecipe) -> tuple[float, float] | None:
+        own, stored = self.info.get("env_spec"), self.info.get("reference_scores")
+        if stored and (own is None or EnvRecipe(own).id == recipe.id):
+            return stored[0], stored[1]
+        return recipe.reference_scores
+
+    def load_dataset(self, source: str | None = None) -> Dataset:
+        """The data that the run was trained on, or `source`, read in the same way."""
+        if not (source or self.experiment.dataset) or (not source and not self.info["dataset"]):
+            raise InputError(f"{self.root_dir} does not name a dataset. Pass --dataset.")
+        reading = dataclasses.replace(
+            self.experiment,
+            dataset=source or self.experiment.dataset,
+            env_name=None,
+            n_eval_episodes=0,
+            action_low=None,
+            action_high=None,
+        )
+        step_limit = EnvRecipe(self.info["env_spec"]).step_limit if self.info["env_spec"] else None
+        return matching.fit_to_task(prepare_data(reading, step_limit=step_limit)[0], self.task)

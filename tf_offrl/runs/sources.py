@@ -1,0 +1,133 @@
+"""From what the user typed after --dataset to a dataset and its environment."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import numpy as np
+
+from tf_offrl.core import console
+from tf_offrl.core.errors import InputError
+from tf_offrl.data import minari_root
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.readers import hdf5, minari_folder
+from tf_offrl.envs import examples, matching, registration
+from tf_offrl.envs.recipes import EnvironmentUnavailable, EnvRecipe
+from tf_offrl.runs.experiment import Experiment
+
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+
+
+def load_dataset(
+    source: str | os.PathLike[str], *, env_name: str | None = None, ignore_done: bool = False
+) -> Dataset:
+    """Reads a Minari id or folder, a file of a known format, or `example/NAME`.
+
+    `env_name` supplies the bounds and the time limit for formats that do not store them.
+    """
+    experiment = Experiment(
+        dataset=os.fspath(source), env_name=env_name, ignore_done=ignore_done, n_eval_episodes=0
+    )
+    return prepare_data(experiment)[0]
+
+
+def prepare_data(
+    experiment: Experiment, dataset: Dataset | None = None, step_limit: int | None = None
+) -> tuple[Dataset, EnvRecipe | None]:
+    """The data as training sees it, and the environment to evaluate in, if there is one."""
+    recipe = EnvRecipe.named(experiment.env_name) if experiment.env_name else None
+    if dataset is None:
+        dataset = _read(experiment, recipe.step_limit if recipe else step_limit)
+    elif experiment.ignore_done:
+        raise InputError(
+            "Pass ignore_done where the dataset is made, since it changes the reading."
+        )
+    if recipe is None and dataset.env_spec and experiment.n_eval_episodes:
+        recipe = _own_environment(dataset, experiment)
+    if recipe is not None:
+        with recipe.make() as env:
+            dataset = matching.fit_to_environment(dataset, env, recipe.id)
+        dataset = _with_environment(dataset, recipe)
+    if experiment.action_low is not None or experiment.action_high is not None:
+        dataset = _with_bounds(dataset, experiment)
+    if experiment.n_train:
+        dataset = dataset.subsample(experiment.n_train, experiment.seed)
+    return dataset, recipe
+
+
+def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
+    source = experiment.dataset
+    if not source:
+        raise InputError(
+            "No dataset was given. Pass --dataset, such as --dataset=example/pendulum."
+        )
+    path = Path(source).expanduser()
+    if os.path.exists(path):
+        source = os.path.abspath(path)
+    elif minari_root.is_id(source):
+        if not minari_root.exists(source):
+            minari_root.download(source)
+        path = minari_root.folder_of(source)
+    elif source.startswith(examples.PREFIX):
+        path = examples.folder_of(source)
+    else:
+        raise InputError(
+            f"The dataset {source} does not exist as a file or folder, and is not a Minari id, "
+            f"which ends in -vN.{minari_root.near_matches(source)}"
+        )
+    return dataclasses.replace(_read_path(path, experiment, step_limit), source=source)
+
+
+def _read_path(path: Path, experiment: Experiment, step_limit: int | None) -> Dataset:
+    if folder := minari_folder.data_folder(path):
+        return minari_folder.read(folder, ignore_done=experiment.ignore_done)
+    if path.suffix.lower() in _HDF5_SUFFIXES:
+        return hdf5.read(path, ignore_done=experiment.ignore_done, step_limit=step_limit)
+    raise InputError(f"{path} is not in a known format: a Minari folder, or an HDF5 file.")
+
+
+def _own_environment(dataset: Dataset, experiment: Experiment) -> EnvRecipe | None:
+    owner = dataset.source or "the dataset"
+    try:
+        recipe = EnvRecipe.stored(str(dataset.env_spec), owner, trusted=experiment.trust_env_code)
+        recipe.make().close()
+    except EnvironmentUnavailable as error:
+        console.warn(f"There will be no rollouts. {error}")
+        return None
+    return recipe
+
+
+def _with_environment(dataset: Dataset, recipe: EnvRecipe) -> Dataset:
+    # A dataset's reference scores hold only in its own environment.
+    is_own = dataset.env_spec is None or EnvRecipe(dataset.env_spec).id == recipe.id
+    references = recipe.reference_scores or (dataset.reference_scores if is_own else None)
+    warnings = dataset.reader_warnings
+    restored = registration.d4rl_id(recipe.id.partition("-v")[0])
+    if restored and hdf5.D4RL_NOTE in dataset.notes:
+        advice = (
+            f"{recipe.id} has other physics than D4RL's data was logged with. For scores that "
+            f"compare with the papers, use --env_name={restored}."
+        )
+        warnings = tuple(dict.fromkeys((*warnings, advice)))
+    return dataclasses.replace(
+        dataset, env_spec=recipe.spec, reference_scores=references, reader_warnings=warnings
+    )
+
+
+def _with_bounds(dataset: Dataset, experiment: Experiment) -> Dataset:
+    layout = dataset.action_layout
+    if layout.discrete:
+        raise InputError("Experiment.action_low and action_high need continuous actions.")
+    sides = {}
+    for side, given in (("low", experiment.action_low), ("high", experiment.action_high)):
+        if given is not None and len(given) not in (1, layout.size):
+            raise InputError(
+                f"Experiment.action_{side} has {len(given)} numbers, but an action has {layout.size}."
+            )
+        sides[side] = tuple(np.broadcast_to(given or getattr(layout, side), layout.size).tolist())
+    if (np.array(sides["low"]) > sides["high"]).any():
+        raise InputError(
+            f"Experiment.action_low {sides['low']} exceeds action_high {sides['high']}."
+        )
+    bounded = dataclasses.replace(layout, low=sides["low"], high=sides["high"])
+    return dataclasses.replace(dataset, action_layout=bounded)

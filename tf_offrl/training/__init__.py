@@ -1,0 +1,1 @@
+"""The compiled loop, its phases and its devices."""

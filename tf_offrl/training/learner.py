@@ -1,0 +1,128 @@
+"""Taking an agent through its phases."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core.agent import Agent, Phase
+from tf_offrl.core.batches import TransitionRequest, WindowRequest
+from tf_offrl.core.errors import InputError
+from tf_offrl.core.variables import assign_all, named_variables
+from tf_offrl.data.priorities import PriorityTree
+from tf_offrl.data.store import Store, device_variable
+from tf_offrl.data.transitions import TransitionSampler
+from tf_offrl.training import derived
+from tf_offrl.training.loop import CompiledPhase
+
+
+class Learner:
+    """Owns the step, and compiles each phase when it is reached."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        store: Store,
+        strategy: tf.distribute.Strategy,
+        *,
+        seed: int,
+        jit_compile: bool = True,
+        phases: Sequence[Phase] | None = None,
+        tree: PriorityTree | None = None,
+    ) -> None:
+        self.agent, self.step = agent, 0
+        self._store, self._strategy = store, strategy
+        self._seed, self._jit_compile = seed, jit_compile
+        self._phases = [phase for phase in phases or agent.phases() if phase.length > 0]
+        self._ends = list(itertools.accumulate(phase.length for phase in self._phases))
+        self._compiled: tuple[Phase, CompiledPhase] | None = None
+        self._derived: dict[str, tf.Variable] = {}
+        self._windows: dict[WindowRequest, Any] = {}
+        self._tree = tree
+        with strategy.scope():
+            for phase in self._phases:
+                self._prepare(phase.request)
+
+    @property
+    def total_steps(self) -> int:
+        return self._ends[-1]
+
+    @property
+    def phase(self) -> Phase:
+        """The phase of the next update, or the last phase once training is over."""
+        return self._phases[self._phase_index()]
+
+    @property
+    def phase_end(self) -> int:
+        return self._ends[self._phase_index()]
+
+    def advance(self, stop: int) -> None:
+        """Runs updates until the step is `stop`, which must lie within the current phase."""
+        self._current().run(self.step, stop)
+        self.step = stop
+
+    def prepare_phase(self, check_interrupt: Callable[[], None] = lambda: None) -> None:
+        """Does the current phase's slow preparation, calling `check_interrupt` along the way."""
+        column = getattr(self.phase.request, "derived", None)
+        if column is not None and column.name not in self._derived:
+            values = derived.compute(
+                column, self._store, check_interrupt, seed=self._seed, jit_compile=self._jit_compile
+            )
+            with self._strategy.scope():
+                self._derived[column.name] = device_variable(values)
+
+    def take_metrics(self) -> dict[str, Any]:
+        """The means since the last call."""
+        return self._compiled[1].take_means() if self._compiled else {}
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """All that a resumed run needs."""
+        values = {name: variable.numpy() for name, variable in self._variables().items()}
+        return {**values, "step": np.array(self.step)}
+
+    def restore(self, values: Mapping[str, np.ndarray]) -> None:
+        assign_all(self._variables(), values)
+        self.step = int(values["step"])
+
+    def _variables(self) -> dict[str, tf.Variable]:
+        variables = {f"agent/{name}": v for name, v in named_variables(self.agent).items()}
+        return variables | (self._tree.variables() if self._tree else {})
+
+    def _phase_index(self) -> int:
+        return sum(end <= self.step for end in self._ends[:-1])
+
+    def _prepare(self, request: TransitionRequest | WindowRequest) -> None:
+        """Everything that can be refused is refused before the first update."""
+        n_replicas = self._strategy.num_replicas_in_sync
+        if request.batch_size % n_replicas:
+            raise InputError(
+                f"A batch of {request.batch_size} cannot be shared evenly by {n_replicas} devices. "
+                "Change batch_size."
+            )
+        if isinstance(request, WindowRequest):
+            from tf_offrl.data.windows import WindowSampler  # SciPy is slow to import.
+
+            if request not in self._windows:
+                self._windows[request] = WindowSampler(self._store, request)
+            return
+        if request.derived:
+            derived.require_room(request.derived, self._store)
+        if request.priorities and self._tree is None:
+            self._tree = PriorityTree(self._store.capacity, self._store.capacity)
+
+    def _current(self) -> CompiledPhase:
+        phase, request = self.phase, self.phase.request
+        if self._compiled is None or self._compiled[0] is not phase:
+            self.prepare_phase()
+            if isinstance(request, WindowRequest):
+                sampler = self._windows[request]
+            else:
+                column = self._derived[request.derived.name] if request.derived else None
+                sampler = TransitionSampler(self._store, request, self._tree, column)
+            compiled = CompiledPhase(
+                phase, sampler, self._strategy, seed=self._seed, jit_compile=self._jit_compile
+            )
+            self._compiled = phase, compiled
+        return self._compiled[1]

@@ -1,0 +1,35 @@
+"""Choosing the devices that train."""
+
+import contextlib
+import os
+
+import tensorflow as tf
+
+from tf_offrl.core.errors import InputError
+
+
+def make_strategy(name: str, *, jit_compile: bool) -> tf.distribute.Strategy:
+    allow_memory_growth()
+    if name == "multi_worker":
+        if "TF_CONFIG" not in os.environ:
+            raise InputError("Experiment.strategy='multi_worker' needs the TF_CONFIG variable.")
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    else:
+        gpus = tf.config.list_logical_devices("GPU")
+        if name == "single" or (name == "auto" and len(gpus) < 2):
+            return tf.distribute.get_strategy()
+        devices = gpus or tf.config.list_logical_devices("CPU")
+        strategy = tf.distribute.MirroredStrategy([device.name for device in devices])
+    strategy.compile_gradients = jit_compile  # Read by `minimize`.
+    return strategy
+
+
+def is_distributed(strategy: tf.distribute.Strategy) -> bool:
+    return hasattr(strategy, "compile_gradients")
+
+
+def allow_memory_growth() -> None:
+    for gpu in tf.config.list_physical_devices("GPU"):
+        # Too late if the caller's program has already used the GPU, and then its choice stands.
+        with contextlib.suppress(RuntimeError, ValueError):
+            tf.config.experimental.set_memory_growth(gpu, True)

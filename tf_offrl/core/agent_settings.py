@@ -25,6 +25,8 @@ class AgentSettings(Settings):
     takes_continuous_actions: ClassVar[bool] = True
     takes_discrete_actions: ClassVar[bool] = False
     takes_images: ClassVar[bool] = False
+    # Whether a reward_tune that would divide by zero leaves the scale alone, or is refused.
+    accepts_constant_returns: ClassVar[bool] = False
 
     train_steps: int = fields.train_steps(500_000)
     batch_size: int = fields.batch_size(256)

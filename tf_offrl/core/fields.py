@@ -5,7 +5,7 @@ from typing import Any
 from tf_offrl.core.settings import setting
 
 MAX_STEPS = 2**31 - 1  # The step is an int32 on the device.
-REWARD_TUNES = ("none", "return_range", "mean_abs", "standardize", "minus_one", "affine")
+REWARD_TUNES = ("none", "return_range", "mean_abs", "standardize", "minus_one", "affine", "clip")
 
 
 def train_steps(default: int) -> Any:
@@ -84,3 +84,27 @@ def vae_kl_weight() -> Any:
 
 def frame_stack() -> Any:
     return setting(1, "Latest observations that the agent sees together.", at_least=1, at_most=32)
+
+
+def delayed_update_freq() -> Any:
+    return setting(2, "Updates between moves of the actor and the targets.", at_least=1, at_most=16)
+
+
+def policy_noise() -> Any:
+    return setting(0.2, "Spread of the noise on the backup's action.", at_least=0)
+
+
+def noise_clip() -> Any:
+    return setting(0.5, "The largest noise on the backup's action.", at_least=0)
+
+
+def exploration_noise() -> Any:
+    return setting(0.1, "Spread of the noise on actions in online training.", at_least=0)
+
+
+def guidance_scale(default: float) -> Any:
+    return setting(default, "The guidance scale of the default policy.", at_least=0)
+
+
+def guidance_scales(*default: float) -> Any:
+    return setting(default, "Other scales, evaluated beside the default.", at_least=0)

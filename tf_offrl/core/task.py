@@ -24,6 +24,7 @@ class Normalization:
     observation_scale: tuple[float, ...] = ()
     reward_shift: float = 0.0
     reward_scale: float = 1.0
+    clip_rewards: bool = False  # To [-1, 1], before the shift.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -35,6 +35,8 @@ def observation_to_agent(task: Task, flat: tf.Tensor) -> tf.Tensor:
 
 
 def reward_to_agent(task: Task, reward: tf.Tensor) -> tf.Tensor:
+    if task.normalization.clip_rewards:
+        reward = tf.clip_by_value(reward, -1.0, 1.0)
     return (reward - task.normalization.reward_shift) * task.normalization.reward_scale
 
 

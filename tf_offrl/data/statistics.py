@@ -18,7 +18,8 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
     if not dataset.action_layout.discrete:
         layout = dataset.action_layout
         actions = _rescaled(_measure(dataset.actions), layout.centre, 1 / layout.half_width)
-    rewards = _measure(dataset.rewards[:, None])
+    clipped = settings.reward_tune == "clip"
+    rewards = _measure((np.clip(dataset.rewards, -1, 1) if clipped else dataset.rewards)[:, None])
     shift, scale = _reward_tuning(dataset, settings, rewards)
     mean: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
@@ -27,7 +28,7 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
     return Task(
         dataset.observation_layout,
         dataset.action_layout,
-        Normalization(mean, spread, shift, scale),
+        Normalization(mean, spread, shift, scale, clipped),
         observation_statistics=observations,
         action_statistics=actions,
         reward_statistics=_rescaled(rewards, np.array(shift), np.array(scale)),
@@ -57,6 +58,8 @@ def _reward_tuning(
         shift, divisor = rewards.mean[0], rewards.std[0]
     elif settings.reward_tune == "minus_one":
         shift = 1.0
+    if divisor < 1e-12 and settings.accepts_constant_returns:
+        divisor = 1.0
     if divisor < 1e-12:
         raise InputError(
             f"{type(settings).__name__}.reward_tune={settings.reward_tune!r} would divide by zero, "

@@ -55,8 +55,7 @@ def list_windows(
             f"{lengths.max()}. Shorten the horizon, or set join_episodes=True if each episode "
             "starts where the one before it stopped."
         )
-    tuning = task.normalization
-    rewards = (dataset.rewards.astype(np.float64) - tuning.reward_shift) * tuning.reward_scale
+    rewards = np.array(units.reward_to_agent(task, dataset.rewards), np.float64)
     rewards[(starts + lengths - 1)[terminated]] += request.termination_penalty
     to_go = np.empty_like(rewards)
     for start, length in zip(starts, lengths, strict=True):

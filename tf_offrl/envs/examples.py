@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from tf_offrl.core import console
 from tf_offrl.core.errors import InputError, suggestion
 from tf_offrl.data import minari_root, minari_writer
-from tf_offrl.envs import recording
+from tf_offrl.envs import maze, recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act
 
@@ -24,7 +23,6 @@ class _Example:
     env_name: str
     n_steps: int
     start: Callable[[int], Act]
-    env_options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def _weak_swing_up(seed: int) -> Act:
@@ -39,12 +37,34 @@ def _weak_swing_up(seed: int) -> Act:
     return act
 
 
+def _distracted_balancer(seed: int) -> Act:
+    rng = np.random.default_rng(seed)
+
+    def act(parts: list[np.ndarray], step: int) -> np.ndarray:
+        push_right = parts[0] @ [0.05, 0.15, 1.0, 0.3] > 0
+        return (push_right ^ (rng.random(len(push_right)) < 0.35)).astype(np.int64)
+
+    return act
+
+
 _EXAMPLES = {
     "pendulum": _Example(
         "Pendulum, driven by a weak swing-up controller under heavy noise.",
         "Pendulum-v1",
         60_000,
         _weak_swing_up,
+    ),
+    "cartpole": _Example(
+        "CartPole, balanced by a rule that errs a third of the time.",
+        "CartPole-v1",
+        60_000,
+        _distracted_balancer,
+    ),
+    "pointmaze": _Example(
+        "The U-maze, walked from waypoint to waypoint between random goals.",
+        "PointMaze_UMaze-v3",
+        150_000,
+        maze.waypoint_walker,
     ),
 }
 
@@ -58,7 +78,7 @@ def folder_of(source: str) -> Path:
     dataset_id, example = f"{source}-v0", _EXAMPLES[name]
     folder = minari_root.folder_of(dataset_id)
     if not minari_root.exists(dataset_id):
-        recipe = EnvRecipe.named(example.env_name, example.env_options)
+        recipe = EnvRecipe.named(example.env_name)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.parent / f".{name}.lock"):  # Parallel runs make it once.
             if not minari_root.exists(dataset_id):

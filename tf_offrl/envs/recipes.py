@@ -34,6 +34,7 @@ class EnvRecipe:
     @classmethod
     def named(cls, name: str, options: dict[str, Any] | None = None) -> "EnvRecipe":
         """From an id that the user gave, which may be written `module:Id-v0`."""
+        registration.register_atari_game(name)
         if name.rpartition(":")[2] not in gymnasium.registry:
             _load_plugins()
         env = _make(name, name, options or {})
@@ -141,6 +142,8 @@ def _is_registered(entry_point: str) -> bool:
     def found() -> bool:
         return any(spec.entry_point == entry_point for spec in gymnasium.registry.values())
 
+    if entry_point == registration.ATARI_ENTRY_POINT:
+        return True
     if not found():
         _load_plugins()
     return found()

@@ -1,6 +1,10 @@
 """The environments that this package adds to gymnasium, and their reference scores."""
 
+import re
+
 import gymnasium
+
+ATARI_ENTRY_POINT = "tf_offrl.envs.atari:make_game"
 
 # D4RL's returns of a random and of an expert policy.
 _D4RL_REFERENCES = {
@@ -23,3 +27,13 @@ def register_own_environments() -> None:
     for robot in _D4RL_REFERENCES:
         entry_point = f"tf_offrl.envs.d4rl_physics:D4RL{robot}"
         gymnasium.register(str(d4rl_id(robot)), entry_point, max_episode_steps=1000)
+
+
+def register_atari_game(env_id: str) -> None:
+    """Registers `tf_offrl/Atari<Game>-v0` when it is first asked for: there are a hundred games."""
+    if (
+        match := re.fullmatch(r"tf_offrl/Atari(\w+)-v0", env_id)
+    ) and env_id not in gymnasium.registry:
+        gymnasium.register(
+            env_id, ATARI_ENTRY_POINT, max_episode_steps=27_000, kwargs={"game": match[1]}
+        )

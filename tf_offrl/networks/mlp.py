@@ -116,6 +116,19 @@ class MLP(Network):
                 inputs = tf.where(kept, inputs / (1 - dropout), 0.0)
         return self.last(inputs)
 
+    def call_shared(self, each: tf.Tensor, shared: tf.Tensor) -> tf.Tensor:
+        """The MLP on [each, shared], where `shared` serves all n rows of [batch, n, size].
+
+        Its part of the first layer is computed once. There is no layer norm on this path.
+        """
+        first, *rest = self.hidden
+        kernel, split = tf.convert_to_tensor(first.kernel), each.shape[-1]
+        once = tf.matmul(shared, kernel[split:]) + first.bias
+        hidden = self.activation(project(each, kernel[:split]) + once[:, None])
+        for layer in rest:
+            hidden = self.activation(layer(hidden))
+        return self.last(hidden)
+
 
 def beside(observation: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
     """Joins [batch, size] to [batch, size] or, repeating it, to [batch, n, size]."""

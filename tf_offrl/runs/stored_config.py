@@ -55,7 +55,7 @@ def from_json(stored: dict[str, Any], root_dir: Path) -> Experiment:
 
 def _foreign_module(agent: AgentSettings) -> str | None:
     module = type(agent).__module__
-    return None if AGENT_MODULES.get(type(agent).__name__) == module else module
+    return None if module.startswith("tf_offrl.agents.") else module
 
 
 def _agent_class(name: str, module: str | None, root_dir: Path) -> type[AgentSettings]:

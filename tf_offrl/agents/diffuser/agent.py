@@ -1,0 +1,146 @@
+"""Diffuser's networks, losses and updates."""
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.agents.diffuser import policies
+from tf_offrl.agents.diffuser.plans import Planner, PlanSpace
+from tf_offrl.agents.diffuser.settings import Diffuser
+from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
+from tf_offrl.core.batches import WindowRequest, Windows
+from tf_offrl.core.optimize import blend, minimize
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.networks.mlp import with_target
+from tf_offrl.networks.temporal_unet import Architecture, Denoiser, PlanValue
+from tf_offrl.ops.cosine_diffusion import Schedule, loss_weights
+
+
+class DiffuserAgent(Agent):
+    def __init__(self, settings: Diffuser, task: Task, rng: np.random.Generator) -> None:
+        self.settings, self.task = settings, task
+        self.space = PlanSpace(settings, task)
+        self.schedule = Schedule.cosine(settings.n_diffusion_steps)
+        shape = Architecture(
+            self.space.shape[1],
+            settings.width,
+            settings.width_multipliers,
+            settings.kernel_size,
+            settings.n_groups,
+        )
+        self.denoiser, self.average_denoiser = with_target(
+            lambda: Denoiser(
+                shape, rng, attention=settings.attention, takes_return=settings.return_conditioning
+            )
+        )
+        self.denoiser_optimizer = settings.optimizer_for("denoiser", self.denoiser)
+        self.value = self.average_value = None
+        if settings.steps_with_value:
+            self.value, self.average_value = with_target(
+                lambda: PlanValue(shape, settings.horizon, rng)
+            )
+            self.value_optimizer = settings.optimizer_for("value", self.value)
+
+    def phases(self) -> list[Phase]:
+        settings, n_both = self.settings, self.settings.steps_with_value
+        request = WindowRequest(
+            settings.batch_size,
+            settings.horizon,
+            settings.discount,
+            settings.termination_penalty,
+            settings.use_padding,
+            settings.join_episodes,
+        )
+        return [
+            Phase("denoiser_and_value", n_both, request, self.update_both),
+            Phase("denoiser", settings.train_steps - n_both, request, self.update_denoiser),
+        ]
+
+    def policies(self) -> dict[str, Policy]:
+        settings, space = self.settings, self.space
+        planner = Planner(settings, space, self.average_denoiser, self.average_value)
+        if settings.mode == "goal":
+            return {"waypoint": policies.waypoint_following(settings, self.task, space, planner)}
+        unguided = {"unguided": policies.replanning(settings, space, planner, guided=False)}
+        if self.value is None:
+            return unguided
+        return {"replan": policies.replanning(settings, space, planner, guided=True), **unguided}
+
+    def update_denoiser(self, batch: Windows, key: Key, step: tf.Tensor) -> Metrics:
+        metrics = minimize(self.denoiser_optimizer, lambda: self.diffusion_loss(batch, key))
+        blend(self.average_denoiser, self.denoiser, self.average_rate(step))
+        return metrics
+
+    def update_both(self, batch: Windows, key: Key, step: tf.Tensor) -> Metrics:
+        denoiser_key, value_key = key.split(2)
+        metrics = self.update_denoiser(batch, denoiser_key, step)
+        metrics |= minimize(self.value_optimizer, lambda: self.value_loss(batch, value_key))
+        blend(self.average_value, self.value, self.average_rate(step))
+        return metrics
+
+    def average_rate(self, step: tf.Tensor) -> tf.Tensor:
+        settings, n_done = self.settings, step + 1
+        rate = tf.where(n_done < settings.average_start_steps, 1.0, settings.update_rate)
+        return tf.where(n_done % settings.update_freq == 0, rate, 0.0)
+
+    def diffusion_loss(self, batch: Windows, key: Key) -> tuple[tf.Tensor, Metrics]:
+        settings, space = self.settings, self.space
+        noise_key, dropout_key = key.split(2)
+        k, clean, noise, noisy = self._add_noise(batch, noise_key)
+        shown = tf.cast(
+            dropout_key.uniform([k.shape[0], 1]) >= settings.condition_dropout, tf.float32
+        )
+        output = self.denoiser(noisy, k, batch.return_to_go / self._return_scale(), shown)
+        errors = tf.square(output - (noise if settings.predict_epsilon else clean))
+        weights = loss_weights(
+            settings.horizon,
+            space.n_actions,
+            space.given,
+            settings.action_weight,
+            settings.loss_discount,
+        )
+        loss = tf.reduce_mean(weights * errors)
+        return loss, {
+            "diffusion_loss": loss,
+            "a0_loss": tf.reduce_mean(errors[:, 0, : space.n_actions]),
+        }
+
+    def value_loss(self, batch: Windows, key: Key) -> tuple[tf.Tensor, Metrics]:
+        assert self.value is not None
+        k, _, _, noisy = self._add_noise(batch, key)
+        predicted, target = self.value(noisy, k), batch.return_to_go
+        loss = tf.reduce_mean(tf.square(predicted - target))
+        metrics = {"value_loss": loss, "value_corr": _correlation(predicted, target)}
+        for name, values in (("value_pred", predicted), ("value_target", target)):
+            metrics[f"{name}_mean"] = tf.reduce_mean(values)
+            metrics[f"{name}_min"], metrics[f"{name}_max"] = (
+                tf.reduce_min(values),
+                tf.reduce_max(values),
+            )
+        return loss, metrics
+
+    def _add_noise(self, batch: Windows, key: Key) -> tuple[tf.Tensor, ...]:
+        step_key, noise_key = key.split(2)
+        clean = self.space.encode(batch.observations, batch.actions)
+        k = step_key.integers([clean.shape[0]], self.settings.n_diffusion_steps)
+        signal_scale, noise_scale = self.schedule.scales(k)
+        noise = noise_key.normal(clean.shape)
+        return (
+            k,
+            clean,
+            noise,
+            self.space.condition(signal_scale * clean + noise_scale * noise, clean),
+        )
+
+    def _return_scale(self) -> float:
+        if self.settings.return_scale is not None:
+            return self.settings.return_scale
+        rewards = self.task.reward_statistics
+        assert rewards is not None
+        largest = max(abs(rewards.low[0]), abs(rewards.high[0])) or 1.0
+        return largest / max(1 - self.settings.discount, 1e-3)
+
+
+def _correlation(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    covariance = tf.reduce_mean((a - tf.reduce_mean(a)) * (b - tf.reduce_mean(b)))
+    return tf.math.divide_no_nan(covariance, tf.math.reduce_std(a) * tf.math.reduce_std(b))

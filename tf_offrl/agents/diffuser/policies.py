@@ -1,0 +1,102 @@
+"""Acting on plans: replanning by value, or following waypoints to a goal."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_offrl.agents.diffuser.plans import Planner, PlanSpace
+from tf_offrl.agents.diffuser.settings import Diffuser
+from tf_offrl.core import units
+from tf_offrl.core.agent import Policy, State
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.ops.backups import pick
+
+
+def replanning(settings: Diffuser, space: PlanSpace, planner: Planner, *, guided: bool) -> Policy:
+    """Stateless when it replans at every step. Unguided, it draws one plan and ranks nothing."""
+    interval = settings.replan_interval
+
+    def plan(observation: tf.Tensor, key: Key, **scale: tf.Tensor) -> dict[str, tf.Tensor]:
+        if not guided:
+            actions, states = space.decode(planner.sample(space.anchors(observation), key)[0])
+            return {"plan": states, "plan_actions": actions}
+        best, value = planner.best(observation, key, **scale)
+        actions, states = space.decode(best)
+        return {"plan": states, "plan_actions": actions, "plan_value": value}
+
+    def initial_state(n: Any) -> State:
+        if interval == 1:
+            return {}
+        return {
+            "actions": tf.zeros([n, interval, space.n_actions]),
+            "taken": tf.fill([n], interval),
+        }
+
+    def act(observation: tf.Tensor, state: State, key: Key, **scale: tf.Tensor) -> Any:
+        if interval == 1:
+            return plan(observation, key, **scale)["plan_actions"][:, 0], state
+        spent = state["taken"] >= interval
+        actions = _renewed(
+            state["actions"],
+            spent,
+            lambda: plan(observation, key, **scale)["plan_actions"][:, :interval],
+        )
+        taken = tf.where(spent, 0, state["taken"])
+        return pick(actions, taken), {"actions": actions, "taken": taken + 1}
+
+    return Policy(
+        act,
+        initial_state,
+        parameters={"scale": settings.guidance_scale} if guided else {},
+        evaluated=[{}, *({"scale": scale} for scale in settings.guidance_scales if guided)],
+        explain=lambda observation, state, key, **scale: plan(observation, key, **scale),
+    )
+
+
+def waypoint_following(
+    settings: Diffuser, task: Task, space: PlanSpace, planner: Planner
+) -> Policy:
+    """Plans when an episode starts and when its goal changes. The plan's own actions are unused."""
+    n, horizon = space.n_actions, settings.horizon
+    goal_columns = task.observations.columns("desired_goal")
+
+    def initial_state(n_episodes: Any) -> State:
+        return {
+            "plan": tf.zeros([n_episodes, horizon, 2 * n]),
+            "goal": tf.zeros([n_episodes, n]),
+            "step": tf.zeros([n_episodes], tf.int32),
+        }
+
+    def current(observation: tf.Tensor, state: State, key: Key) -> State:
+        goal = observation[:, goal_columns]
+        stale = (state["step"] == 0) | tf.reduce_any(goal != state["goal"], axis=1)
+        anchors = space.anchors(observation[:, space.state_columns], tf.pad(goal, [[0, 0], [0, n]]))
+        plan = _renewed(
+            state["plan"], stale, lambda: space.decode(planner.sample(anchors, key)[0])[1]
+        )
+        return {"plan": plan, "goal": goal, "step": tf.where(stale, 0, state["step"]) + 1}
+
+    def act(observation: tf.Tensor, state: State, key: Key) -> Any:
+        state = current(observation, state, key)
+        waypoint = pick(state["plan"], tf.minimum(state["step"], horizon - 1))
+        moving = (state["step"] < horizon)[:, None]
+        waypoint = tf.concat([waypoint[:, :n], tf.where(moving, waypoint[:, n:], 0.0)], axis=1)
+        force = steer(observation[:, space.state_columns], waypoint, settings)
+        return units.action_to_agent(task.actions, force), state
+
+    return Policy(act, initial_state, explain=lambda *inputs: {"plan": current(*inputs)["plan"]})
+
+
+def steer(state: tf.Tensor, waypoint: tf.Tensor, settings: Diffuser) -> tf.Tensor:
+    """A proportional-derivative controller, in the user's units."""
+    position_error, velocity_error = tf.split(waypoint - state, 2, axis=-1)
+    return settings.position_gain * position_error + settings.velocity_gain * velocity_error
+
+
+def _renewed(plans: tf.Tensor, stale: tf.Tensor, make: Callable[[], tf.Tensor]) -> tf.Tensor:
+    """Replaces the stale plans, and does no work when there are none."""
+    return tf.cond(
+        tf.reduce_any(stale), lambda: tf.where(stale[:, None, None], make(), plans), lambda: plans
+    )

@@ -1,0 +1,132 @@
+"""Diffuser's settings, and the rules that join them."""
+
+import dataclasses
+
+import numpy as np
+
+from tf_offrl.core import fields
+from tf_offrl.core.agent import Agent
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.errors import InputError
+from tf_offrl.core.settings import setting
+from tf_offrl.core.task import Task
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Diffuser(AgentSettings):
+    """Denoises whole plans, steered by a value network or pinned to a goal."""
+
+    mode: str = setting(
+        "value", "value to replan by return, goal to inpaint.", choices=("value", "goal")
+    )
+    train_steps: int = fields.train_steps(1_000_000)
+    value_steps: int = fields.phase_steps(
+        200_000, "First updates, which also train the value network."
+    )
+    batch_size: int = fields.batch_size(64)
+    normalize_observations: bool = setting(False, "Always off: see normalizer.", choices=(False,))
+    normalizer: str = setting("gaussian", "gaussian or limits.", choices=("gaussian", "limits"))
+    horizon: int = setting(32, "Steps in a plan.", at_least=1)
+    n_diffusion_steps: int = setting(20, "Denoising steps in one plan.", at_least=1)
+    width: int = setting(32, "Channels at the U-Net's first level.", at_least=4)
+    width_multipliers: tuple[int, ...] = setting(
+        (1, 2, 4, 8), "Of width, at each level.", at_least=1
+    )
+    kernel_size: int = setting(5, "Taps in a convolution; odd.", at_least=1)
+    n_groups: int = setting(8, "Groups in GroupNorm.", at_least=1)
+    attention: bool = setting(False, "Use linear attention in the denoiser.")
+    predict_epsilon: bool = setting(False, "Predict the noise, not the clean plan.")
+    clip_denoised: bool = setting(False, "Clip clean estimates to [-1, 1]; needs limits.")
+    action_weight: float = setting(10.0, "Loss weight of a plan's first action.", at_least=0)
+    loss_discount: float = setting(1.0, "Loss weight of a row against the one before.", above=0)
+    use_padding: bool = setting(True, "Let windows run past a termination, filled with zeros.")
+    join_episodes: bool = setting(False, "Join episodes that start where the last one stopped.")
+    discount: float = fields.discount(0.997)
+    termination_penalty: float = setting(-100.0, "Added to the last tuned reward at a termination.")
+    denoiser_learning_rate: float = fields.learning_rate(2e-4)
+    value_learning_rate: float = fields.learning_rate(2e-4)
+    update_rate: float = setting(
+        0.005, "Share of the way that the weight average moves.", above=0, at_most=1
+    )
+    update_freq: int = setting(10, "Updates between moves of the weight average.", at_least=1)
+    average_start_steps: int = fields.phase_steps(2000, "Until then the average is a copy.")
+    plan_batch_size: int = setting(64, "Plans ranked at each replanning.", at_least=1)
+    replan_interval: int = setting(1, "Actions taken from a plan before the next.", at_least=1)
+    guidance_scale: float = fields.guidance_scale(0.1)
+    guidance_scales: tuple[float, ...] = fields.guidance_scales()
+    n_guide_steps: int = setting(2, "Gradient shifts before each denoising step.", at_least=0)
+    t_stopgrad: int = setting(2, "The last denoising steps, which are not guided.", at_least=0)
+    scale_grad_by_variance: bool = setting(True, "Multiply guidance by the step's variance.")
+    return_conditioning: bool = setting(False, "Also tell the denoiser the window's return.")
+    condition_dropout: float = setting(
+        0.1, "Share of rows that hide the return.", at_least=0, below=1
+    )
+    return_scale: float | None = setting(
+        None, "Divides returns; None is the largest that the rewards allow.", above=0
+    )
+    target_return: float = setting(0.9, "The scaled return that plans are asked for.")
+    condition_weight: float = setting(
+        1.2, "Weight w in U(none) + w (U(return) - U(none)).", at_least=0
+    )
+    position_gain: float = setting(1.0, "The waypoint controller's pull on position.", at_least=0)
+    velocity_gain: float = setting(1.0, "The waypoint controller's pull on velocity.", at_least=0)
+
+    @property
+    def steps_with_value(self) -> int:
+        return 0 if self.mode == "goal" else self.value_steps
+
+    def check(self) -> None:
+        multipliers = self.width_multipliers
+        if multipliers[:1] != (1,):
+            raise InputError(f"Diffuser.width_multipliers must start with 1, not {multipliers}.")
+        factor = 2 ** (len(multipliers) - 1)
+        if self.horizon % factor:
+            raise InputError(
+                f"Diffuser.horizon is {self.horizon}, which the U-Net cannot halve "
+                f"{len(multipliers) - 1} times. Use a multiple of {factor}, or fewer width_multipliers."
+            )
+        if self.kernel_size % 2 == 0 or self.width % 2:
+            raise InputError("Diffuser.kernel_size must be odd, and Diffuser.width even.")
+        deepest = self.width * multipliers[-1]
+        if self.width % self.n_groups or (self.steps_with_value and deepest % (4 * self.n_groups)):
+            raise InputError(
+                f"Diffuser.n_groups ({self.n_groups}) must divide the width ({self.width}) and, for "
+                f"the value network, a quarter of the widest level ({deepest})."
+            )
+        if self.clip_denoised and self.normalizer != "limits":
+            raise InputError("Diffuser.clip_denoised needs Diffuser.normalizer='limits'.")
+        if self.replan_interval > self.horizon:
+            raise InputError("Diffuser.replan_interval cannot be more than Diffuser.horizon.")
+        if self.mode == "goal" and self.horizon < 2:
+            raise InputError("Diffuser.mode='goal' needs a horizon of 2 or more.")
+
+    def require_within_run(self, name: str, steps: int) -> None:
+        if name == "value_steps" and self.mode == "value":  # The others may outlast a short run.
+            super().require_within_run(name, steps)
+
+    def check_task(self, task: Task) -> None:
+        super().check_task(task)
+        if self.mode != "goal":
+            return
+        state, goal = (
+            task.observations.columns("observation"),
+            task.observations.columns("desired_goal"),
+        )
+        n = task.actions.size
+        if (
+            not state
+            or not goal
+            or (state.stop - state.start, goal.stop - goal.start) != (2 * n, n)
+        ):
+            raise InputError(
+                f"Diffuser.mode='goal' needs Dict observations with a 'desired_goal' of {n} numbers "
+                f"and an 'observation' of {2 * n}, position then velocity. These are: "
+                f"{task.observations.describe()}."
+            )
+
+    def build(self, task: Task, seed: int) -> Agent:
+        from tf_offrl.agents.diffuser.agent import DiffuserAgent
+
+        if task.online:
+            raise InputError("Diffuser cannot learn online: it has no explore policy.")
+        return DiffuserAgent(self, task, np.random.default_rng(seed))

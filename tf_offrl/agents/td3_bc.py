@@ -1,0 +1,104 @@
+"""TD3+BC (Fujimoto and Gu, arXiv 2106.06860)."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core import fields, replicas
+from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.batches import TransitionRequest, Transitions
+from tf_offrl.core.optimize import blend, minimize
+from tf_offrl.core.random import Key
+from tf_offrl.core.settings import setting
+from tf_offrl.core.task import Task
+from tf_offrl.core.value_range import value_range_warnings
+from tf_offrl.networks.actors import DeterministicActor
+from tf_offrl.networks.critics import Critics
+from tf_offrl.networks.mlp import with_target
+from tf_offrl.ops.backups import td_loss, td_target
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3BC(AgentSettings):
+    """TD3 with a cloning term, and Q scaled so that the balance ignores the rewards' units."""
+
+    train_steps: int = fields.train_steps(1_000_000)
+    normalize_observations: bool = fields.normalize_observations(True)
+    discount: float = fields.discount()
+    update_rate: float = fields.update_rate()
+    update_freq: int = fields.delayed_update_freq()
+    n_critics: int = fields.n_critics()
+    actor_layers: tuple[int, ...] = fields.layers(256, 256)
+    critic_layers: tuple[int, ...] = fields.layers(256, 256)
+    actor_learning_rate: float = fields.learning_rate(3e-4)
+    critic_learning_rate: float = fields.learning_rate(3e-4)
+    alpha: float = setting(2.5, "Weight of Q against cloning.", at_least=0)
+    policy_noise: float = fields.policy_noise()
+    noise_clip: float = fields.noise_clip()
+    exploration_noise: float = fields.exploration_noise()
+
+    def build(self, task: Task, seed: int) -> "TD3BCAgent":
+        return TD3BCAgent(self, task, np.random.default_rng(seed))
+
+
+class TD3BCAgent(Agent):
+    def __init__(self, settings: TD3BC, task: Task, rng: np.random.Generator) -> None:
+        self.settings, self.task = settings, task
+        self.actor, self.target_actor = with_target(
+            lambda: DeterministicActor(task, settings.actor_layers, rng)
+        )
+        self.critics, self.target_critics = with_target(
+            lambda: Critics(task, settings.critic_layers, settings.n_critics, rng)
+        )
+        self.actor_optimizer = settings.optimizer_for("actor", self.actor)
+        self.critic_optimizer = settings.optimizer_for("critic", self.critics)
+
+    def phases(self) -> list[Phase]:
+        settings = self.settings
+        cycle = [self.update_critics] * (settings.update_freq - 1) + [self.update_all]
+        request = TransitionRequest(settings.batch_size, settings.discount)
+        return [Phase("main", settings.train_steps, request, cycle)]
+
+    def policies(self) -> dict[str, Policy]:
+        noise = self.settings.exploration_noise
+        return {
+            "main": Policy.stateless(lambda seen, key: self.actor(seen)),
+            "explore": Policy.stateless(
+                lambda seen, key: self.actor.noisy(seen, key, noise), evaluated=()
+            ),
+        }
+
+    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+        return value_range_warnings(
+            metrics, self.task, self.settings.discount, "Lower TD3BC.alpha."
+        )
+
+    def update_critics(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
+        return minimize(self.critic_optimizer, lambda: self.critic_loss(batch, key))
+
+    def update_all(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
+        metrics = self.update_critics(batch, key, step)
+        q_scale = replicas.global_mean(tf.abs(self._actor_q(batch)))
+        metrics |= minimize(self.actor_optimizer, lambda: self.actor_loss(batch, q_scale))
+        blend(self.target_critics, self.critics, self.settings.update_rate)
+        blend(self.target_actor, self.actor, self.settings.update_rate)
+        return metrics
+
+    def critic_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        settings, following = self.settings, batch.next_observation
+        action = self.target_actor.noisy(following, key, settings.policy_noise, settings.noise_clip)
+        target = td_target(batch, self.target_critics.lowest(following, action))
+        return td_loss(self.critics(batch.observation, batch.action), target)
+
+    def actor_loss(self, batch: Transitions, q_scale: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
+        cloning = tf.reduce_mean(tf.square(self.actor(batch.observation) - batch.action))
+        weight = self.settings.alpha / tf.maximum(q_scale, 1e-8)
+        loss = cloning - weight * tf.reduce_mean(self._actor_q(batch))
+        return loss, {"actor_loss": loss, "cloning_loss": cloning}
+
+    def _actor_q(self, batch: Transitions) -> tf.Tensor:
+        return self.critics.first(batch.observation, self.actor(batch.observation))

@@ -1,0 +1,93 @@
+"""QGPO's score and guidance networks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core.task import Task
+from tf_offrl.networks.mlp import MLP, Dense, Network
+
+_EMBEDDING = 32
+
+
+def silu(inputs: tf.Tensor) -> tf.Tensor:
+    return inputs * tf.sigmoid(inputs)  # tf.nn.silu's custom gradient recomputes the sigmoid.
+
+
+class TimeEmbedding(Network):
+    def __init__(self, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.frequencies = self.weight(
+            "frequencies", rng.normal(0, 30, _EMBEDDING // 2), trainable=False
+        )
+        self.dense = Dense(_EMBEDDING, _EMBEDDING, rng)
+
+    def call(self, time: tf.Tensor) -> tf.Tensor:
+        angles = 2 * math.pi * time[..., None] * self.frequencies
+        return self.dense(tf.concat([tf.sin(angles), tf.cos(angles)], axis=-1))
+
+
+class _Block(Network):
+    def __init__(self, n_in: int, n_out: int, n_context: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.first, self.second = Dense(n_in, n_out, rng), Dense(n_out, n_out, rng)
+        self.context = Dense(n_context, n_out, rng)
+        self.skip = None if n_in == n_out else Dense(n_in, n_out, rng)
+
+    def call(self, inputs: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
+        hidden = silu(self.second(silu(self.first(inputs)) + shift[:, None]))
+        return hidden + (inputs if self.skip is None else self.skip(inputs))
+
+
+class ScoreNetwork(Network):
+    """Predicts minus the noise in actions of shape [batch, n, size].
+
+    What the observation and the time contribute is computed apart, by `shifts`: once for all n
+    actions, and when sampling, for all times in one product.
+    """
+
+    def __init__(
+        self, task: Task, widths: Sequence[int], n_context: int, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        wide, middle, narrow = widths
+        self.time = TimeEmbedding(rng)
+        self.observation = Dense(task.observations.size, _EMBEDDING, rng)
+        self.context = MLP(2 * _EMBEDDING, [n_context], n_context, rng, activation=silu)
+        sizes = [(task.actions.size, wide), (wide, middle), (middle, narrow), (narrow, narrow)]
+        sizes += [(2 * narrow, middle), (2 * middle, wide)]
+        self.blocks = [_Block(n_in, n_out, n_context, rng) for n_in, n_out in sizes]
+        self.last = Dense(2 * wide, task.actions.size, rng)
+
+    def shifts(self, observation: tf.Tensor, time: tf.Tensor) -> list[tf.Tensor]:
+        """`observation` has the shape of `time`, and one more axis."""
+        joined = tf.concat([silu(self.observation(observation)), self.time(time)], axis=-1)
+        context = silu(self.context(joined))
+        return [block.context(context) for block in self.blocks]
+
+    def call(self, noisy: tf.Tensor, shifts: Sequence[tf.Tensor]) -> tf.Tensor:
+        skips, hidden = [], noisy
+        for block, shift in zip(self.blocks[:3], shifts[:3], strict=True):
+            hidden = block(hidden, shift)
+            skips.append(hidden)
+        hidden = self.blocks[3](hidden, shifts[3])
+        for block, shift in zip(self.blocks[4:], shifts[4:], strict=True):
+            hidden = block(tf.concat([skips.pop(), hidden], axis=-1), shift)
+        return self.last(tf.concat([skips.pop(), hidden], axis=-1))
+
+
+class GuidanceNetwork(Network):
+    """The energy of noisy actions, [batch, n, size], whose gradient steers the sampler."""
+
+    def __init__(self, task: Task, hidden: Sequence[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        self.time = TimeEmbedding(rng)
+        n_in = task.actions.size + _EMBEDDING + task.observations.size
+        self.mlp = MLP(n_in, hidden, 1, rng, activation=silu)
+
+    def call(self, noisy: tf.Tensor, observation: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        return self.mlp.call_shared(noisy, tf.concat([self.time(time), observation], axis=-1))[
+            ..., 0
+        ]

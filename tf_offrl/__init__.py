@@ -17,6 +17,7 @@ _HOMES = {
     "InputError": "tf_offrl.core.errors",
     "Online": "tf_offrl.runs.experiment",
     "Run": "tf_offrl.runs.run",
+    "TableColumns": "tf_offrl.data.tables.columns",
     "TrainingError": "tf_offrl.core.errors",
     "load_dataset": "tf_offrl.runs.sources",
     "load_policy": "tf_offrl.runs.run",

@@ -13,7 +13,7 @@ from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.optimize import Optimizer, blend, every, minimize
+from tf_offrl.core.optimize import blend, every, minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task

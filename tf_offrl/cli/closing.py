@@ -27,6 +27,6 @@ def summarize(run: "Run") -> None:
     if rows:
         lines.append(f"Next: {command_line('evaluate', root_dir=run.root_dir, checkpoint='all')}")
     else:
-        lines.append("There were no rollouts. With an environment, run:")
-        lines.append(f"Next: {command_line('evaluate', root_dir=run.root_dir, env_name='ID')}")
+        lines.append("There were no rollouts, so nothing yet says how good the policy is.")
+        lines.append(f"Next: {command_line('select_policy', root_dir=run.root_dir)}")
     console.say("\n".join(lines))

@@ -20,11 +20,10 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_string("d4rl_policy", None, "A D4RL file to take the policy from instead.", values)
     flags.DEFINE_string("env_name", None, "A gymnasium id; by default the run's own.", values)
-    flags.DEFINE_string("dataset_id", None, "The new dataset's Minari id, ending in -vN.", values)
+    shared_flags.define_new_dataset(values)
     flags.DEFINE_enum("mix", "pure", collecting.MIXES, "The noise mix.", values)
     flags.DEFINE_integer("n_steps", 1_000_000, "Transitions to record.", 1, None, values)
     flags.DEFINE_integer("seed", 0, "Drives resets and noise.", 0, MAX_SEED, values)
-    flags.DEFINE_boolean("overwrite", False, "Replace a dataset of the same id.", values)
     shared_flags.define(values, "trust_env_code")
 
 

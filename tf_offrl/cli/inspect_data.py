@@ -2,14 +2,12 @@
 
 import dataclasses
 import json
-from pathlib import Path
 
 import numpy as np
 from absl import flags
 
 from tf_offrl.cli import shared_flags
 from tf_offrl.core import console
-from tf_offrl.core.errors import InputError
 from tf_offrl.runs import gin_parsing
 
 
@@ -23,17 +21,16 @@ def run(values: flags.FlagValues) -> None:
     from tf_offrl.data.summary import summarize
     from tf_offrl.runs.sources import prepare_data
 
-    if values.plot and Path(values.plot).suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"--plot must end in .png, .pdf or .svg, not {values.plot!r}.")
+    plot = shared_flags.picture_path(values.plot) if values.plot else None
     given = shared_flags.given_settings(values)
     experiment = gin_parsing.parse(values.gin_file, values.gin_bindings, given)
     dataset, _ = prepare_data(dataclasses.replace(experiment, n_eval_episodes=0))
     summary = summarize(dataset)
-    if values.plot:
+    if plot:
         from tf_offrl.runs.data_picture import draw_dataset
 
-        draw_dataset(Path(values.plot), dataset)
-        console.say(f"Saved {values.plot}")
+        draw_dataset(plot, dataset)
+        console.say(f"Saved {plot}")
     if values.json:
         print(json.dumps(summary))
         return

@@ -19,6 +19,11 @@ COMMANDS = {
     "inspect_data": "describe and check a dataset",
     "train_online": "learn by interaction, from scratch or from an offline run",
     "collect_data": "record a policy as a Minari dataset",
+    "convert_data": "write any readable dataset as a Minari dataset",
+    "select_policy": "rank checkpoints without a simulator",
+    "export_policy": "write a policy as a SavedModel, a TFLite model or a TF-Agents policy",
+    "sweep": "train agents x datasets x seeds x bindings",
+    "report": "make tables and plots from runs",
 }
 
 

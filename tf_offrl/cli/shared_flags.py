@@ -1,5 +1,6 @@
 """Flags that several commands have."""
 
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -47,6 +48,17 @@ def define_json(values: flags.FlagValues) -> None:
 def define_checkpoint(values: flags.FlagValues, choices: str = "latest or a step") -> None:
     flags.DEFINE_string("root_dir", None, "The run's directory.", values)
     flags.DEFINE_string("checkpoint", "latest", f"Which checkpoint: {choices}.", values)
+
+
+def define_new_dataset(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("dataset_id", None, "The new dataset's Minari id, ending in -vN.", values)
+    flags.DEFINE_boolean("overwrite", False, "Replace a dataset of the same id.", values)
+
+
+def picture_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"--plot must end in .png, .pdf or .svg, not {text!r}.")
+    return Path(text).expanduser()
 
 
 def given_settings(values: flags.FlagValues) -> dict[str, Any]:

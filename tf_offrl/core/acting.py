@@ -43,17 +43,23 @@ class Actor:
         parameters: Mapping[str, Any] | None = None,
     ) -> tuple[tf.Tensor, State]:
         """Acts on one float32 batch per part of the observation."""
-        action, state = self.policy.act(self._see(parts), state, key, **self._tensors(parameters))
+        flat = units.flatten_observation(self.task.observations, parts)
+        return self.step_flat(flat, state, key, parameters)
+
+    def step_flat(
+        self, flat: tf.Tensor, state: State, key: Key, parameters: Mapping[str, Any] | None = None
+    ) -> tuple[tf.Tensor, State]:
+        """Acts on observations as a dataset stores them."""
+        seen = units.observation_to_agent(self.task, flat)
+        action, state = self.policy.act(seen, state, key, **self._tensors(parameters))
         return units.action_to_user(self.task.actions, action), state
 
     def explain(self, parts: Sequence[tf.Tensor], state: State, key: Key) -> dict[str, tf.Tensor]:
         if self.policy.explain is None:
             raise InputError(f"The policy {self.label} has nothing to explain its actions with.")
-        return self.policy.explain(self._see(parts), state, key, **self._tensors(None))
-
-    def _see(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
         flat = units.flatten_observation(self.task.observations, parts)
-        return units.observation_to_agent(self.task, flat)
+        seen = units.observation_to_agent(self.task, flat)
+        return self.policy.explain(seen, state, key, **self._tensors(None))
 
     def _tensors(self, parameters: Mapping[str, Any] | None) -> dict[str, tf.Tensor]:
         chosen = self.parameters if parameters is None else parameters

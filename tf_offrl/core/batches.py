@@ -14,7 +14,7 @@ class DerivedColumn:
 
     name: str
     shape: tuple[int, ...]
-    compute: Callable[[tf.Tensor, Key], tf.Tensor]
+    compute: Callable[[tf.Tensor, Key], tf.Tensor] | None = None  # None if the trainer is given it.
     remedy: str = ""  # What to change if the column does not fit in memory.
 
 

@@ -112,13 +112,13 @@ class ObservationLayout:
                 block = np.stack([g.argmax(axis=1) for g in groups], axis=1) + part.starts
             leaves.append((part.path, block.reshape(-1, *part.shape)))
             start += part.size
-        return _nest(leaves, dict, tuple)
+        return nest(leaves, dict, tuple)
 
     def to_space(self) -> spaces.Space:
         if self.is_image:
             return spaces.Box(0, 255, self.parts[0].shape, np.uint8)
         leaves = [(part.path, _space_of(part)) for part in self.parts]
-        return _nest(leaves, spaces.Dict, spaces.Tuple)
+        return nest(leaves, spaces.Dict, spaces.Tuple)
 
     def describe(self) -> str:
         def one(part: Part) -> str:
@@ -225,11 +225,12 @@ def _space_of(part: Part) -> spaces.Space:
     return spaces.MultiDiscrete(counts, start=starts)
 
 
-def _nest(leaves: list[tuple[Path, Any]], make_dict: Any, make_tuple: Any) -> Any:
+def nest(leaves: list[tuple[Path, Any]], make_dict: Any, make_tuple: Any) -> Any:
+    """Puts each leaf at its path."""
     if not leaves[0][0]:
         return leaves[0][1]
     groups: dict[str | int, list[tuple[Path, Any]]] = {}
     for path, leaf in leaves:
         groups.setdefault(path[0], []).append((path[1:], leaf))
-    children = {key: _nest(group, make_dict, make_tuple) for key, group in groups.items()}
+    children = {key: nest(group, make_dict, make_tuple) for key, group in groups.items()}
     return make_tuple(children.values()) if 0 in children else make_dict(children)

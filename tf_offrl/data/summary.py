@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_offrl.core import console
 from tf_offrl.data.dataset import Dataset
 
 _LEAST_FILL = 0.6
@@ -27,6 +28,17 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "warnings": find_warnings(dataset),
         "fingerprint": dataset.fingerprint,
     }
+
+
+def introduce(dataset: Dataset) -> None:
+    console.say(
+        f"Data: {dataset.n_episodes:,} episodes, {dataset.n_transitions:,} transitions, "
+        f"return {dataset.returns.mean():.1f} ± {dataset.returns.std():.1f}"
+    )
+    for note in dataset.notes:
+        console.say(f"  {note}")
+    for warning in find_warnings(dataset):
+        console.warn(warning)
 
 
 def find_warnings(dataset: Dataset) -> list[str]:

@@ -13,8 +13,6 @@ from tf_offrl.core.task import Task
 from tf_offrl.envs.stepping import Episode, episode_seed, play
 from tf_offrl.evaluation.compiled_policy import CompiledPolicy
 
-_MOST_AT_ONCE = 50
-
 
 def normalized_score(value: float, references: tuple[float, float] | None) -> float | None:
     if references is None or references[0] == references[1]:
@@ -35,10 +33,11 @@ class Evaluator:
         seed: int,
         references: tuple[float, float] | None = None,
         jit_compile: bool = True,
+        most_at_once: int = 50,
     ) -> None:
         self._agent, self._task, self._make_env = agent, task, make_env
         self._n_episodes, self._seed, self._references = n_episodes, seed, references
-        self._jit_compile = jit_compile
+        self._jit_compile, self._most_at_once = jit_compile, most_at_once
         self._envs: list[gymnasium.Env] = []
         self._policies: dict[str, CompiledPolicy] = {}
         self._open = contextlib.ExitStack()
@@ -71,11 +70,11 @@ class Evaluator:
         actor = Actor(self._agent, self._task, label)
         if actor.name not in self._policies:
             self._policies[actor.name] = CompiledPolicy(actor, jit_compile=self._jit_compile)
-        while len(self._envs) < min(self._n_episodes, _MOST_AT_ONCE):
+        while len(self._envs) < min(self._n_episodes, self._most_at_once):
             self._envs.append(self._open.enter_context(self._make_env()))
         episodes = []
-        for first in range(0, self._n_episodes, _MOST_AT_ONCE):
-            indices = range(first, min(first + _MOST_AT_ONCE, self._n_episodes))
+        for first in range(0, self._n_episodes, self._most_at_once):
+            indices = range(first, min(first + self._most_at_once, self._n_episodes))
             seeds = [episode_seed(self._seed, "evaluation", index) for index in indices]
             act = self._policies[actor.name].start(seeds[0], actor.parameters)
             episodes += play(

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import os
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
 from tf_offrl.core.random import Key, shape_of
+from tf_offrl.core.tf_agents_import import legacy_keras
 
 _EDGE = 1e-3  # A logged action of exactly 1 has no finite pre-tanh value.
 
@@ -16,10 +15,7 @@ _EDGE = 1e-3  # A logged action of exactly 1 has no finite pre-tanh value.
 @functools.cache
 def _tfp() -> Any:
     """Imported when a density is first needed: it is slow, and acting needs none."""
-    # Release 0.23, which TF-Agents pins, imports only with this switch on. tf.keras is resolved
-    # first, so that it stays Keras 3.
-    tf.keras.layers  # noqa: B018
-    with mock.patch.dict(os.environ, TF_USE_LEGACY_KERAS="1"), tf.init_scope():
+    with legacy_keras():
         import tensorflow_probability as tfp
 
         tfp.distributions.Normal  # noqa: B018

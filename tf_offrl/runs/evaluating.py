@@ -10,6 +10,7 @@ from tf_offrl.core.errors import InputError
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.evaluation.video import save_video
 from tf_offrl.runs.directory import Row
+from tf_offrl.runs.explanations import draw_explanation, draw_sweep
 from tf_offrl.runs.run import Run
 
 _DEFAULT_EPISODES = 20
@@ -52,8 +53,18 @@ def evaluate_run(
                 continue
             rows = [evaluator.evaluate(label, step) for label in labels]
             yield from rows
+    step = run.restore(agent, rows[0]["step"])
+    actors = [Actor(agent, run.task, label) for label in labels]
+    try:
+        if draw_sweep(path := output_path(run, step, "sweep", ".png"), rows, actors):
+            console.say(f"Saved {path}")
+        if draw_explanation(
+            path := output_path(run, step, labels[0], ".png"), actors[0], recipe, seed
+        ):
+            console.say(f"Saved {path}")
+    except OSError as error:  # A run on a read-only disk can still be evaluated.
+        console.warn(f"No picture was saved: {error}")
     if video:
-        step = run.restore(agent, rows[0]["step"])
         path = output_path(run, step, labels[0], ".gif")
         save_video(agent, run.task, recipe, labels[0], seed, path)
         console.say(f"Saved {path}")

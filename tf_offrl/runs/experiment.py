@@ -7,6 +7,7 @@ from tf_offrl.core import fields
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.errors import InputError
 from tf_offrl.core.settings import Settings, setting
+from tf_offrl.data.tables.columns import TableColumns
 
 MAX_SEED = 2**32 - 1
 
@@ -51,6 +52,7 @@ class Experiment(Settings):
     )
     jit_compile: bool = setting(True, "Compile with XLA. Turn it off only to debug.")
     checkpoints: Checkpoints = setting(Checkpoints(), "Which checkpoints to keep.")
+    columns: TableColumns = setting(TableColumns(), "How to read a table.")
     online: Online | None = setting(None, "How to interact, in an online run.")
 
     def check(self) -> None:
@@ -87,4 +89,8 @@ class Experiment(Settings):
 
 
 # The Experiment fields that gin binds under names of their own.
-NESTED_SECTIONS: dict[str, type[Settings]] = {"checkpoints": Checkpoints, "online": Online}
+NESTED_SECTIONS: dict[str, type[Settings]] = {
+    "checkpoints": Checkpoints,
+    "columns": TableColumns,
+    "online": Online,
+}

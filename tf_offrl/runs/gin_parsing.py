@@ -6,9 +6,9 @@ import importlib
 import os
 import sys
 import tokenize
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import gin
 from gin import config_parser
@@ -21,6 +21,7 @@ from tf_offrl.runs import gin_files
 from tf_offrl.runs.experiment import NESTED_SECTIONS, Experiment
 
 _COMMAND_LINE = "--gin_bindings"
+_Section = TypeVar("_Section", bound=Settings)
 
 
 def parse(
@@ -32,18 +33,43 @@ def parse(
     base: str = "",
 ) -> Experiment:
     """Later sources win: `base`, files, bindings, then `flags`, which maps gin names to values."""
+    with _reading([Experiment, *NESTED_SECTIONS.values()], files, bindings, base) as reader:
+        for name, value in (flags or {}).items():
+            selector, parameter = name.split(".")
+            reader.bind(selector, parameter, value, "a flag")
+        nested = {
+            field: reader.build(section)
+            for field, section in NESTED_SECTIONS.items()
+            if online or field != "online"
+        }
+        experiment = reader.build(Experiment, **nested)
+        agent = type(experiment.agent).__name__ if experiment.agent else "not chosen"
+        reader.refuse_unused(experiment.sections(), f"the agent is {agent}")
+    return experiment
+
+
+def parse_section(
+    section: type[_Section], files: Sequence[str], bindings: Sequence[str]
+) -> _Section:
+    """For a command that has one group of settings, and no agent."""
+    with _reading([section], files, bindings) as reader:
+        reader.refuse_unused([section.__name__], f"this command reads only {section.__name__}")
+        return reader.build(section)
+
+
+@contextlib.contextmanager
+def _reading(
+    sections: Sequence[type], files: Sequence[str], bindings: Sequence[str], base: str = ""
+) -> Iterator["_Reader"]:
     gin.clear_config()
     try:
-        reader = _Reader()
+        reader = _Reader(sections)
         reader.read(base, "the run's settings")
         for name in files:
             reader.read_file(gin_files.find(name))
         for binding in bindings:
             reader.read(binding.strip(), _COMMAND_LINE)
-        for name, value in (flags or {}).items():
-            selector, parameter = name.split(".")
-            reader.bind(selector, parameter, value, "a flag")
-        return reader.resolve(online)
+        yield reader
     finally:
         gin.clear_config()
 
@@ -51,11 +77,9 @@ def parse(
 class _Reader(gin.config.ParserDelegate):
     """Hands statements to gin one at a time, checking each name first."""
 
-    def __init__(self) -> None:
+    def __init__(self, sections: Sequence[type]) -> None:
         super().__init__()
-        self._classes: dict[str, type] = {
-            c.__name__: c for c in (Experiment, *NESTED_SECTIONS.values())
-        }
+        self._classes = {section.__name__: section for section in sections}
         self._bound: list[tuple[str, str, str]] = []
         self._referenced: set[str] = set()
         self._macros_set: dict[str, str] = {}
@@ -110,25 +134,20 @@ class _Reader(gin.config.ParserDelegate):
         self._macros_used.add(name)
         return super().macro(name)
 
-    def resolve(self, online: bool) -> Experiment:
+    def build(self, section: type[_Section], **given: Any) -> _Section:
+        with _blaming(None):
+            return gin.get_configurable(self._configurable(section.__name__))(**given)
+
+    def refuse_unused(self, used: Collection[str], reason: str) -> None:
         for name, place in self._macros_set.items():
             if name not in self._macros_used:
                 raise InputError(f"{place}: nothing uses {name}. A setting is written Name.{name}.")
-        with _blaming(None):
-            nested = {
-                field: gin.get_configurable(self._configurable(section.__name__))()
-                for field, section in NESTED_SECTIONS.items()
-                if online or field != "online"
-            }
-            experiment = gin.get_configurable(self._configurable("Experiment"))(**nested)
-        used = {*experiment.sections(), *self._referenced}
         for name, parameter, place in self._bound:
             # One gin file may serve both offline and online training.
-            if name not in used and (name != "Online" or place.startswith(_COMMAND_LINE)):
-                agent = type(experiment.agent).__name__ if experiment.agent else "not chosen"
-                reason = "this run is offline" if name == "Online" else f"the agent is {agent}"
-                raise InputError(f"{place}: {name}.{parameter} has no effect, because {reason}.")
-        return experiment
+            excused = name == "Online" and not place.startswith(_COMMAND_LINE)
+            if name not in used and name not in self._referenced and not excused:
+                why = "this run is offline" if name == "Online" else reason
+                raise InputError(f"{place}: {name}.{parameter} has no effect, because {why}.")
 
     def _apply(self, statement: Any, place: str, folder: Path) -> None:
         if isinstance(statement, config_parser.IncludeStatement):

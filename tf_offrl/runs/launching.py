@@ -14,7 +14,6 @@ import tensorflow as tf
 from tf_offrl.core import console, files
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.summary import find_warnings
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs import checkpoints, resuming, stored_config
@@ -61,17 +60,6 @@ def default_root_dir(experiment: Experiment, subject: str) -> Path:
         r"(?<=[A-Za-z])(?=[A-Z][a-z])|(?<=\d)(?=[A-Z])", "_", type(experiment.agent).__name__
     )
     return Path("runs", re.sub(r"[^\w.-]+", "_", name), agent.lower(), f"seed{experiment.seed}")
-
-
-def introduce(dataset: Dataset) -> None:
-    console.say(
-        f"Data: {dataset.n_episodes:,} episodes, {dataset.n_transitions:,} transitions, "
-        f"return {dataset.returns.mean():.1f} ± {dataset.returns.std():.1f}"
-    )
-    for note in dataset.notes:
-        console.say(f"  {note}")
-    for warning in find_warnings(dataset):
-        console.warn(warning)
 
 
 def task_to_resume(directory: RunDirectory, dataset: Dataset, task: Task) -> Task:

@@ -11,6 +11,7 @@ from tf_offrl.core.variables import assign_all, named_variables
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.data.store import Store
+from tf_offrl.data.summary import introduce
 from tf_offrl.runs import checkpoints, launching
 from tf_offrl.runs.experiment import Experiment
 from tf_offrl.runs.run import Run
@@ -52,7 +53,7 @@ def run_offline(experiment: Experiment, dataset: Dataset | None = None) -> Run:
         learner = Learner(
             agent, store, strategy, seed=experiment.seed, jit_compile=experiment.jit_compile
         )
-        launching.introduce(dataset)
+        introduce(dataset)
         launching.drive(experiment, directory, learner, task, dataset, recipe)
     return Run(directory.path)
 

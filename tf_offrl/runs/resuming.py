@@ -60,7 +60,10 @@ def _changes(stored: Experiment, requested: Experiment) -> list[str]:
     return [
         f"{name} was {old[name]!r} and is now {new[name]!r}"
         for name in old
-        if name in new and name not in ignored and old[name] != new[name]
+        if name in new
+        and name not in ignored
+        and not name.startswith("TableColumns.")
+        and old[name] != new[name]
     ]
 
 

@@ -10,7 +10,9 @@ from tf_offrl.core import console
 from tf_offrl.core.errors import InputError
 from tf_offrl.data import minari_root
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.readers import hdf5, minari_folder
+from tf_offrl.data.readers import brac_checkpoint, hdf5, minari_folder, trajectories
+from tf_offrl.data.tables import formats, reader
+from tf_offrl.data.tables.columns import TableColumns
 from tf_offrl.envs import examples, matching, registration
 from tf_offrl.envs.recipes import EnvironmentUnavailable, EnvRecipe
 from tf_offrl.runs.experiment import Experiment
@@ -19,14 +21,22 @@ _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 
 
 def load_dataset(
-    source: str | os.PathLike[str], *, env_name: str | None = None, ignore_done: bool = False
+    source: str | os.PathLike[str],
+    *,
+    env_name: str | None = None,
+    ignore_done: bool = False,
+    columns: TableColumns | None = None,
 ) -> Dataset:
     """Reads a Minari id or folder, a file of a known format, or `example/NAME`.
 
     `env_name` supplies the bounds and the time limit for formats that do not store them.
     """
     experiment = Experiment(
-        dataset=os.fspath(source), env_name=env_name, ignore_done=ignore_done, n_eval_episodes=0
+        dataset=os.fspath(source),
+        env_name=env_name,
+        ignore_done=ignore_done,
+        columns=columns or TableColumns(),
+        n_eval_episodes=0,
     )
     return prepare_data(experiment)[0]
 
@@ -62,7 +72,7 @@ def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
             "No dataset was given. Pass --dataset, such as --dataset=example/pendulum."
         )
     path = Path(source).expanduser()
-    if os.path.exists(path):
+    if os.path.exists(path) or os.path.exists(f"{path}.index"):
         source = os.path.abspath(path)
     elif minari_root.is_id(source):
         if not minari_root.exists(source):
@@ -79,11 +89,26 @@ def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
 
 
 def _read_path(path: Path, experiment: Experiment, step_limit: int | None) -> Dataset:
+    ignore_done = experiment.ignore_done
+    if files := ([] if minari_folder.data_folder(path) else formats.table_files(path)):
+        return reader.read(
+            path, files, experiment.columns, ignore_done=ignore_done, step_limit=step_limit
+        )
+    if experiment.columns != TableColumns():
+        raise InputError(f"TableColumns has no effect, because {path} is not a table.")
     if folder := minari_folder.data_folder(path):
-        return minari_folder.read(folder, ignore_done=experiment.ignore_done)
+        return minari_folder.read(folder, ignore_done=ignore_done)
     if path.suffix.lower() in _HDF5_SUFFIXES:
-        return hdf5.read(path, ignore_done=experiment.ignore_done, step_limit=step_limit)
-    raise InputError(f"{path} is not in a known format: a Minari folder, or an HDF5 file.")
+        return hdf5.read(path, ignore_done=ignore_done, step_limit=step_limit)
+    if prefix := brac_checkpoint.prefix_of(path):
+        return brac_checkpoint.read(prefix, ignore_done=ignore_done)
+    if files := trajectories.record_files(path):
+        return trajectories.read_records(files, ignore_done=ignore_done)
+    raise InputError(
+        f"{path} is not in a known format. Those are: a Minari folder, .h5 or .hdf5, .csv, .tsv, "
+        ".parquet, .jsonl, .npz, .tfrecord, a BRAC checkpoint, or a folder of tables. Save a "
+        "spreadsheet as CSV."
+    )
 
 
 def _own_environment(dataset: Dataset, experiment: Experiment) -> EnvRecipe | None:

@@ -22,7 +22,7 @@ def require_room(column: DerivedColumn, store: Store) -> None:
     require_memory(n_bytes, what, column.remedy)
 
 
-def compute(
+def compute_column(
     column: DerivedColumn,
     store: Store,
     check_interrupt: Callable[[], None],
@@ -36,6 +36,7 @@ def compute(
     @tf.function(jit_compile=jit_compile, autograph=False)
     def chunk(start: tf.Tensor) -> tf.Tensor:
         stored = store.observation(start + tf.range(_CHUNK_ROWS))
+        assert column.compute is not None
         key = Key.at(seed, start, column.name)
         return column.compute(units.observation_to_agent(store.task, stored), key)
 

@@ -14,7 +14,7 @@ from tf_offrl.core.variables import assign_all, named_variables
 from tf_offrl.data.priorities import PriorityTree
 from tf_offrl.data.store import Store, device_variable
 from tf_offrl.data.transitions import TransitionSampler
-from tf_offrl.training import derived
+from tf_offrl.training.derived import compute_column, require_room
 from tf_offrl.training.loop import CompiledPhase
 
 
@@ -31,14 +31,16 @@ class Learner:
         jit_compile: bool = True,
         phases: Sequence[Phase] | None = None,
         tree: PriorityTree | None = None,
+        derived: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.agent, self.step = agent, 0
         self._store, self._strategy = store, strategy
         self._seed, self._jit_compile = seed, jit_compile
         self._phases = [phase for phase in phases or agent.phases() if phase.length > 0]
         self._ends = list(itertools.accumulate(phase.length for phase in self._phases))
-        self._compiled: tuple[Phase, CompiledPhase] | None = None
-        self._derived: dict[str, tf.Variable] = {}
+        self._compiled: dict[int, CompiledPhase] = {}
+        self._latest: CompiledPhase | None = None
+        self._derived = {name: device_variable(rows) for name, rows in (derived or {}).items()}
         self._windows: dict[WindowRequest, Any] = {}
         self._tree = tree
         with strategy.scope():
@@ -67,7 +69,7 @@ class Learner:
         """Does the current phase's slow preparation, calling `check_interrupt` along the way."""
         column = getattr(self.phase.request, "derived", None)
         if column is not None and column.name not in self._derived:
-            values = derived.compute(
+            values = compute_column(
                 column, self._store, check_interrupt, seed=self._seed, jit_compile=self._jit_compile
             )
             with self._strategy.scope():
@@ -75,7 +77,7 @@ class Learner:
 
     def take_metrics(self) -> dict[str, Any]:
         """The means since the last call."""
-        return self._compiled[1].take_means() if self._compiled else {}
+        return self._latest.take_means() if self._latest else {}
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """All that a resumed run needs."""
@@ -107,22 +109,23 @@ class Learner:
             if request not in self._windows:
                 self._windows[request] = WindowSampler(self._store, request)
             return
-        if request.derived:
-            derived.require_room(request.derived, self._store)
+        if request.derived and request.derived.name not in self._derived:
+            require_room(request.derived, self._store)
         if request.priorities and self._tree is None:
             self._tree = PriorityTree(self._store.capacity, self._store.capacity)
 
     def _current(self) -> CompiledPhase:
         phase, request = self.phase, self.phase.request
-        if self._compiled is None or self._compiled[0] is not phase:
+        index = self._phase_index()
+        if index not in self._compiled:
             self.prepare_phase()
             if isinstance(request, WindowRequest):
                 sampler = self._windows[request]
             else:
                 column = self._derived[request.derived.name] if request.derived else None
                 sampler = TransitionSampler(self._store, request, self._tree, column)
-            compiled = CompiledPhase(
+            self._compiled[index] = CompiledPhase(
                 phase, sampler, self._strategy, seed=self._seed, jit_compile=self._jit_compile
             )
-            self._compiled = phase, compiled
-        return self._compiled[1]
+        self._latest = self._compiled[index]
+        return self._latest

@@ -1,0 +1,50 @@
+"""Comparing a reloaded export with the checkpoint that it came from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core.acting import Actor
+from tf_offrl.core.errors import TrainingError
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.export.saved_model import Reloaded
+
+N_PROBES = 16
+_TOLERANCE = 1e-3  # In half-widths of the action box.
+
+
+def probe_observations(task: Task, n: int = N_PROBES) -> list[np.ndarray]:
+    """Made-up observations within the range of the data, a batch for each part."""
+    layout, statistics, rng = (
+        task.observations,
+        task.observation_statistics,
+        np.random.default_rng(0),
+    )
+    if statistics is None:
+        flat = rng.integers(0, 256, (n, *layout.shape))
+    else:
+        flat = np.clip(
+            rng.normal(statistics.mean, statistics.std, (n, layout.size)),
+            statistics.low,
+            statistics.high,
+        )
+    nested = layout.unflatten(flat)
+    return [np.asarray(part.pick(nested), np.float32) for part in layout.parts]
+
+
+def largest_difference(actor: Actor, reloaded: Sequence[Reloaded]) -> float:
+    """In the user's units. Raises if it is more than rounding explains."""
+    parts, layout = probe_observations(actor.task), actor.task.actions
+    act = tf.function(
+        lambda: actor.step(parts, actor.policy.initial_state(N_PROBES), Key.at(0, 0)),
+        autograph=False,
+    )
+    expected = act()[0].numpy().reshape(N_PROBES, -1)
+    errors = np.abs([call(parts).reshape(N_PROBES, -1) - expected for call in reloaded])
+    if not (errors <= (0 if layout.discrete else _TOLERANCE * layout.half_width)).all():
+        raise TrainingError(
+            f"The export's actions differ from the checkpoint's by {errors.max():.3g}, so it was not kept."
+        )
+    return float(errors.max())

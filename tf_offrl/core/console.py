@@ -48,11 +48,11 @@ class Progress:
         if self._bar is not None:
             self._bar.set_description_str(self.label, refresh=False)
             self._bar.update(amount)
-        elif amount and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+        elif amount and self._done < self.total and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             rate = (self._done - self._first) / (now - self._started)
             left = tqdm.format_interval((self.total - self._done) / rate)
             say(
                 f"{self.label}: {self._done:,}/{self.total:,} {self.unit}, "
-                f"{rate:,.0f} a second, {left} left"
+                f"{rate:,.{0 if rate >= 10 else 2}f} a second, {left} left"
             )

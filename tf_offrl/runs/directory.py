@@ -13,6 +13,7 @@ from tf_offrl.core import files
 from tf_offrl.core.errors import InputError
 
 FORMAT_VERSION = 1
+FAILURE_FILE = "failure.txt"  # A sweep leaves the reason here.
 Row = dict[str, Any]
 
 
@@ -26,6 +27,15 @@ class RunDirectory:
     @property
     def has_checkpoints(self) -> bool:
         return any(self.checkpoints.glob("ckpt-*.index"))
+
+    def has_reached(self, step: int) -> bool:
+        """Whether training got to `step`, and evaluated there if it evaluates at all."""
+        if any(row["step"] == step for row in read_rows(self.evaluations)):
+            return True
+        evaluates = (
+            self.read_info()["env_spec"] and self.read_config()["Experiment"]["n_eval_episodes"]
+        )
+        return not evaluates and (self.checkpoints / f"ckpt-{step}.index").exists()
 
     def read_info(self) -> dict[str, Any]:
         if not (self.path / "run.json").is_file():

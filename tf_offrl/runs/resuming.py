@@ -12,7 +12,7 @@ from tf_offrl.runs.experiment import Experiment
 
 # Settings that change what is reported, and never what is learned. The dataset is compared by
 # its contents, since files move.
-_FREE_TO_CHANGE = {
+REPORTING_SETTINGS = {
     *("Experiment.eval_freq", "Experiment.save_freq", "Experiment.summary_freq"),
     *("Experiment.n_eval_episodes", "Experiment.trust_env_code", "Experiment.dataset"),
     *("Experiment.total_train_steps", "Checkpoints.keep", "Online.eval_target"),
@@ -56,7 +56,7 @@ def _changes(stored: Experiment, requested: Experiment) -> list[str]:
     old, new = _flat(stored), _flat(requested)
     if (stored.online is None) != (requested.online is None):
         return [f"it was trained {'offline' if stored.online is None else 'online'}"]
-    ignored = {*_FREE_TO_CHANGE, f"{old['Experiment.agent']}.train_steps"}
+    ignored = {*REPORTING_SETTINGS, f"{old['Experiment.agent']}.train_steps"}
     return [
         f"{name} was {old[name]!r} and is now {new[name]!r}"
         for name in old

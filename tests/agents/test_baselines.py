@@ -1,0 +1,102 @@
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_offrl as rl
+from tests.support import KEY, FixedNoise, StubCritics, bandit, close, f32, make_batch, plain_task, set_all, set_up, toy_dataset
+from tests.tiny_agents import tiny
+
+TASK = plain_task(1, 2)
+# With a policy mean of 0, the errors are (0.1, -0.2) and (0.3, 0).
+BATCH = make_batch([[-0.1, 0.2], [-0.3, 0.0]])
+
+
+def build(settings_class, **chosen):
+    agent = tiny(settings_class, **chosen).build(TASK, 0)
+    set_all(agent.actor.mlp, 0)
+    return agent
+
+
+@pytest.mark.parametrize(("settings", "chosen", "target"), [(rl.TD3BC, {}, 5.257), (rl.ReBRAC, {"beta_critic": 0.1}, 5.22829)])
+def test_smoothed_backup(settings, chosen, target):
+    agent = build(settings, **chosen)
+    set_all(agent.target_actor, 0)
+    agent.target_actor.mlp.last.bias.assign(np.arctanh([0.9, -0.2]))
+    agent.target_critics = StubCritics(lambda action: [3 + k + tf.reduce_sum(action, -1) for k in (1, 2)])
+    batch = make_batch([[0.0, 0.0]], next_action=f32([[0.5, -0.5]]))
+    close(agent.critic_loss(batch, FixedNoise([1, -3]))[1]["q_target_mean"], target)
+
+
+@pytest.mark.parametrize(
+    ("settings", "chosen", "expected", "slope"), [(rl.TD3BC, {}, 1.285, -0.0625), (rl.ReBRAC, {"beta_actor": 0.05}, 0.5035, -0.025)]
+)
+def test_actor_loss_with_scaled_q(settings, chosen, expected, slope):
+    agent, q = build(settings, **chosen), tf.Variable([10.0, -30.0])
+    agent.critics = StubCritics(lambda action: [q, q + 1])
+    with tf.GradientTape() as tape:
+        loss, _ = agent.actor_loss(BATCH, q_scale=f32(20))
+    close(loss, expected)
+    close(tf.convert_to_tensor(tape.gradient(loss, q)), [slope, slope])
+
+
+@pytest.mark.parametrize(("settings", "actor_steps"), [(rl.TD3BC, [0, 1, 1, 2]), (rl.ReBRAC, [1, 1, 2, 2])])
+def test_the_actor_and_the_targets_move_on_alternate_updates(settings, actor_steps):
+    setup = set_up(tiny(settings), toy_dataset(), jit_compile=False)
+    taken, targets = [0], [setup.agent.target_critics.get_weights()[0]]
+    for step in range(1, 5):
+        setup.train(step)
+        taken.append(int(setup.agent.actor_optimizer.keras_optimizer.iterations.numpy()))
+        targets.append(setup.agent.target_critics.get_weights()[0])
+    assert taken[1:] == actor_steps
+    assert list(np.diff(targets, axis=0).any(axis=(1, 2))) == list(np.diff(taken) > 0)
+
+
+def test_rebrac_normalises_after_the_relu():
+    critic = tiny(rl.ReBRAC, critic_layers=(3,)).build(TASK, 0).critics.members[0]
+    critic.hidden[0].bias.assign([-1, 1, 3])
+    critic.last = lambda hidden: hidden
+    close(critic(tf.zeros((1, 3))), [[-1.069045, -0.267261, 1.336306]])
+
+
+def test_iql_losses():
+    agent, q = build(rl.IQL), f32([2, -1])
+    set_all(agent.value, 0)
+    close(agent.value_loss(BATCH, q)[0], 1.55)
+    close(agent.actor_loss(BATCH, q, KEY)[0], 93.190725)
+
+
+def test_iql_cosine_schedule_spans_the_real_run():
+    optimizer = tiny(rl.IQL).with_total_steps(400).build(TASK, 0).actor_optimizer.keras_optimizer
+    optimizer.iterations.assign(100)
+    assert float(optimizer.learning_rate) == pytest.approx(2.56066e-4)
+
+
+def test_iql_leaves_rewards_alone_when_returns_do_not_vary():
+    setup = set_up(tiny(rl.IQL), bandit(np.linspace(-1, 1, 5), np.ones(5)))
+    assert setup.task.normalization.reward_scale == 1
+
+
+def test_cql_critic():
+    agent, q = build(rl.CQL, n_critics=1, n_action_samples=1), tf.Variable([1.0, 2.0, 3.0, 2.5])
+    batch = make_batch([[0.0, 0.0]], bootstrap=1.0)
+    actions, log_probs = agent.proposals(batch, KEY)
+    close(log_probs[0, 0], -2 * math.log(2))
+    agent.proposals = lambda *inputs: (actions, f32([[-2 * math.log(2), -1, 0.5]]))
+    agent.critics = StubCritics(lambda action: q[None, None, :3] if action.shape.rank == 3 else q[None, 3:])
+    agent.target_critics = StubCritics(lambda action: [[1.0]])
+    with tf.GradientTape() as tape:
+        loss, metrics = agent.critic_loss(batch, KEY)
+    close([metrics["cql_gap"], loss], [1.264477, 12.894775])
+    close(tape.gradient(loss, q), [2.520361, 4.655771, 2.823868, -9])
+
+
+def test_cql_policy():
+    agent, noise, batch = build(rl.CQL), FixedNoise([0.5, -1]), make_batch([[0.0, 0.0]])
+    agent.critics = StubCritics(lambda action: [[3.0], [4.0]])
+    close(agent.actor(batch.observation).sample(noise), [[0.181893, -0.352135]])
+    close(agent.actor_loss(batch, noise)[0], -3.296844)
+    with tf.GradientTape() as tape:
+        loss, _ = agent.temperature_loss(batch, noise)
+    close(tape.gradient(loss, agent.log_temperature.number.value), 2.296844)

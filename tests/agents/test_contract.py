@@ -1,0 +1,117 @@
+"""What every agent must do, whichever way it is run."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_offrl
+from tests.support import KEY, set_up
+from tests.tiny_agents import CASES, case
+from tf_offrl.agents import AGENT_MODULES
+from tf_offrl.core.acting import Actor
+from tf_offrl.export import checking, saved_model, tflite
+from tf_offrl.training.strategies import make_strategy
+
+pytestmark = pytest.mark.contract
+
+
+def history(setup):
+    """The state before each update, and after the last."""
+    states = [setup.learner.snapshot()]
+    for step in range(1, setup.learner.total_steps + 1):
+        states.append(setup.train(step).learner.snapshot())
+    return states
+
+
+def assert_agree(found, expected):
+    """To 1e-5. Adam turns a gradient that is pure rounding into a full step, so spare a few."""
+    assert found.keys() == expected.keys()
+    far = {name: ~np.isclose(found[name], expected[name], rtol=1e-4, atol=1e-5) for name in found}
+    wrong = {name: int(mask.sum()) for name, mask in far.items() if mask.any()}
+    assert not [name for name in wrong if "optimizer" in name or not name.startswith("agent/")]
+    assert sum(wrong.values()) <= 0.01 * sum(mask.size for mask in far.values()), wrong
+
+
+def test_every_agent_has_a_case():
+    assert {type(settings).__name__ for settings, _, _ in CASES.values()} == set(AGENT_MODULES)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_contract(name, tmp_path):
+    """One test an agent, because compiling it is most of the cost."""
+    settings, dataset, moved = case(name)
+    setup = set_up(settings, dataset)
+    states = history(setup)
+    check_what_each_phase_moves(setup.agent, states, moved)
+    check_resuming_anywhere_is_exact(setup, states)
+    check_eager_execution_agrees(settings, dataset, states[-1])
+    check_two_replicas_agree(settings, dataset, states[-1], jit_compile=name in ("td3_bc", "fqf"))
+    check_policies_act_within_bounds(setup)
+    check_exports(setup, tmp_path)
+
+
+def check_what_each_phase_moves(agent, states, moved):
+    lengths = [phase.length for phase in agent.phases() if phase.length]
+    edges = np.cumsum([0, *lengths])
+    for start, stop, expected in zip(edges[:-1], edges[1:], moved, strict=True):
+        changed = {
+            name.split("/")[1]
+            for name, value in states[stop].items()
+            if name.startswith("agent/") and "optimizer" not in name and (value != states[start][name]).any()
+        }
+        assert changed == set(expected.split())
+
+
+def check_resuming_anywhere_is_exact(setup, states):
+    # Any state outside the snapshot would keep its value from the end of the run, and show.
+    for state in states[:-1]:
+        setup.learner.restore(state)
+        np.testing.assert_equal(setup.train().learner.snapshot(), states[-1])
+
+
+def check_eager_execution_agrees(settings, dataset, expected):
+    tf.config.run_functions_eagerly(True)
+    try:
+        assert_agree(set_up(settings, dataset).train().learner.snapshot(), expected)
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+def check_two_replicas_agree(settings, dataset, expected, *, jit_compile):
+    strategy = make_strategy("mirrored", jit_compile=jit_compile)
+    assert strategy.num_replicas_in_sync == 2
+    setup = set_up(settings, dataset, strategy=strategy, jit_compile=jit_compile)
+    assert_agree(setup.train().learner.snapshot(), expected)
+
+
+def check_policies_act_within_bounds(setup):
+    space, parts = setup.task.actions.to_space(), checking.probe_observations(setup.task, 3)
+    for name in setup.agent.policies():
+        actor = Actor(setup.agent, setup.task, name)
+        actions, _ = actor.step(parts, actor.policy.initial_state(3), KEY)
+        assert len(actions) == 3 and all(action in space for action in actions.numpy())
+
+
+def check_exports(setup, folder):
+    actor = Actor(setup.agent, setup.task)
+    for writer in [saved_model, *[tflite] * (tflite.obstacle(actor) is None)]:
+        path = folder / writer.__name__
+        writer.save(actor, path)
+        assert checking.largest_difference(actor, writer.reload(actor, path)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "name", [name if name == "qgpo" else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
+)
+def test_a_fresh_start_from_disk_matches_an_unbroken_run(name, tmp_path):
+    settings, dataset, _ = case(name)
+
+    def final_bytes():
+        tf_offrl.train(settings, dataset, tmp_path / "run", save_freq=1, jit_compile=False)
+        return next(tmp_path.glob("run/checkpoints/ckpt-6.data*")).read_bytes()
+
+    unbroken = final_bytes()
+    for kept in (3, 2):  # Inside a phase, and at a boundary.
+        for step in range(kept + 1, 7):
+            (tmp_path / f"run/checkpoints/ckpt-{step}.index").unlink()
+        assert final_bytes() == unbroken

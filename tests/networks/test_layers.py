@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support import KEY, close, f32, set_all
+from tf_offrl.networks import initializers
+from tf_offrl.networks.encoders import Conv2D, ImageEncoder
+from tf_offrl.networks.quantiles import cosines
+from tf_offrl.networks.temporal_layers import Conv1D, GroupNorm, Upsample, mish
+from tf_offrl.networks.temporal_unet import sinusoids
+
+RNG = np.random.default_rng(0)
+
+
+def test_downsampling_pads_both_sides():
+    layer = Conv1D(1, 1, 3, RNG, stride=2)
+    set_all(layer, 1)
+    close(layer(f32([[[1], [2], [3], [4]]]))[0, :, 0] - 1, [3, 9])
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 8])
+@pytest.mark.parametrize(("taps", "stride"), [(1, 1), (5, 1), (7, 1), (3, 2)])
+def test_conv1d_matches_tensorflows(length, taps, stride):
+    layer, x = Conv1D(3, 4, taps, RNG, stride), KEY.normal([2, length, 3])
+    padded = tf.pad(x, [[0, 0], [taps // 2] * 2, [0, 0]])
+    close(layer(x), tf.nn.conv1d(padded, tf.reshape(layer.kernel, (taps, 3, 4)), stride, "VALID") + layer.bias)
+
+
+def test_upsampling_matches_a_transposed_convolution():
+    layer, x = Upsample(3, RNG), KEY.normal([2, 5, 3])
+    kernel = tf.transpose(tf.reshape(layer.kernel, (3, 4, 3)), (1, 2, 0))
+    close(layer(x), tf.nn.conv1d_transpose(x, kernel, (2, 10, 3), 2, "SAME") + layer.bias)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(8, 4), (4, 2), (3, 1)])
+def test_conv2d_matches_tensorflows(side, stride):
+    layer, x, shifts = Conv2D(2, 3, side, stride, RNG), KEY.normal([2, 21, 18, 2]), side // stride
+    kernel = tf.transpose(tf.reshape(layer.kernel, (shifts, shifts, stride, stride, 2, 3)), (0, 2, 1, 3, 4, 5))
+    close(layer(x), tf.nn.conv2d(x, tf.reshape(kernel, (side, side, 2, 3)), stride, "VALID") + layer.bias)
+
+
+def test_atari_frames_give_3136_features():
+    assert ImageEncoder((84, 84, 4), RNG)(tf.zeros((2, 84, 84, 4))).shape == (2, 3136)
+
+
+def test_group_norm_pools_the_horizon_and_the_groups_channels():
+    x = KEY.normal([2, 5, 6]).numpy()
+    groups = x.reshape(2, 5, 2, 3)
+    expected = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+    close(GroupNorm(6, 2)(f32(x)), expected.reshape(x.shape))
+
+
+def test_mish_and_its_gradient():
+    x = tf.Variable([1.0, -100, -3, 0, 0.5, 9, 25, 1e4])
+    with tf.GradientTape(persistent=True) as tape:
+        ours, plain = mish(tf.convert_to_tensor(x)), x * tf.tanh(tf.nn.softplus(x))
+    close(ours[0], 0.865098)
+    close(ours, plain)
+    close(tape.gradient(ours, x), tape.gradient(plain, x))
+
+
+def test_step_sinusoids():
+    close(sinusoids(tf.constant(5), 32).numpy()[0, [0, 1, 16]], [-0.958924, 0.422086, 0.283662])
+
+
+def test_cosines():
+    fractions = np.linspace(0, 1, 257, dtype="f4")
+    close(cosines(f32(fractions), 64), np.cos(np.pi * fractions[:, None].astype(float) * np.arange(1, 65)), 1e-6)
+
+
+def test_initial_ranges():
+    close(np.abs(initializers.FAN_IN.kernel(RNG, (400, 100))).max(), 0.05, 1e-4)
+    close(np.abs(initializers.GLOROT.kernel(RNG, (500, 100))).max(), 0.1, 1e-4)
+    kernel = initializers.orthogonal(2).kernel(RNG, (3, 7))
+    close(kernel @ kernel.T, 4 * np.eye(3))

@@ -1,0 +1,70 @@
+"""Every agent at a tiny size, with its optional paths switched on."""
+
+import dataclasses
+
+import tf_offrl as rl
+from tests.support import toy_dataset
+
+
+def tiny(settings_class, **chosen):
+    names = [field.name for field in dataclasses.fields(settings_class)]
+    small = {name: (8,) for name in names if name.endswith("_layers")}
+    return settings_class(**{**small, "train_steps": 6, "batch_size": 8, **chosen})
+
+
+_QUANTILES = {"n_quantiles": 4, "update_freq": 2, "n_step": 2}
+_PLANS = {"horizon": 4, "n_diffusion_steps": 3, "width": 4, "n_groups": 1, "kernel_size": 3}
+_PLANS |= {"width_multipliers": (1,), "update_freq": 2, "average_start_steps": 3}
+
+# The settings, the kind of data, and the networks that each phase moves.
+CASES = {
+    "bc": (tiny(rl.BC), {}, ["actor alpha_entropy"]),
+    "bc_discrete": (tiny(rl.BC, frame_stack=2), {"discrete": True}, ["actor"]),
+    "brac_dual": (
+        tiny(rl.BRACDual, warm_start_steps=2, c_iter=2, value_penalty=True, train_alpha=True, critic_weight_decay=0.1),
+        {},
+        ["actor alpha critics discriminator target_critics"] * 2,
+    ),
+    "brac_primal": (
+        tiny(rl.BRACPrimal, behavior_steps=2, warm_start_steps=2, n_critics=1, divergence_name="mmd"),
+        {},
+        ["behavior", *["actor critics target_critics"] * 2],
+    ),
+    "bear": (
+        tiny(rl.BEAR, warmup_steps=2, temp_learning_rate=1e-3, initial_temperature=0.5, n_action_samples=3),
+        {},
+        ["actor critics log_alpha target_critics vae", "actor critics log_alpha log_temperature target_critics vae"],
+    ),
+    "bcq": (tiny(rl.BCQ), {}, ["actor critics target_actor target_critics vae"]),
+    "sac": (tiny(rl.SAC, update_freq=2), {}, ["actor critics log_alpha target_critics"]),
+    "td3_bc": (tiny(rl.TD3BC), {}, ["actor critics target_actor target_critics"]),
+    "rebrac": (tiny(rl.ReBRAC), {}, ["actor critics target_actor target_critics"]),
+    "iql": (tiny(rl.IQL, actor_dropout=0.1), {}, ["actor critics target_critics value"]),
+    "cql": (tiny(rl.CQL, n_action_samples=2), {}, ["actor critics log_temperature target_critics"]),
+    "qgpo": (
+        tiny(
+            rl.QGPO, behavior_steps=2, q_steps=2, behavior_batch_size=8, behavior_layers=(4, 4, 4), context_size=4, n_support=3, solver_evaluations=3, guidance_scales=(0,)
+        ),
+        {},
+        ["behavior", "critics guidance target_critics", "guidance"],
+    ),
+    "diffuser": (
+        tiny(rl.Diffuser, **_PLANS | {"width": 8}, value_steps=3, plan_batch_size=2, t_stopgrad=1, replan_interval=2, termination_penalty=-1),
+        {},
+        ["average_denoiser average_value denoiser value", "average_denoiser denoiser"],
+    ),
+    "diffuser_goal": (
+        tiny(rl.Diffuser, **_PLANS, mode="goal", normalizer="limits", clip_denoised=True, predict_epsilon=True, return_conditioning=True),
+        {"goals": True},
+        ["average_denoiser denoiser"],
+    ),
+    "fqf": (tiny(rl.FQF, **_QUANTILES, prioritized_replay=True), {"discrete": True}, ["critic head target_critic"]),
+    "iqn": (tiny(rl.IQN, **_QUANTILES, prioritized_replay=True), {"discrete": True}, ["critic target_critic"]),
+    "qrdqn": (tiny(rl.QRDQN, **_QUANTILES, prioritized_replay=True), {"discrete": True}, ["critic target_critic"]),
+    "qrdqn_uniform": (tiny(rl.QRDQN, **_QUANTILES, double_q=False), {"discrete": True}, ["critic target_critic"]),
+}
+
+
+def case(name):
+    settings, kind, moved = CASES[name]
+    return settings, toy_dataset(**kind), moved

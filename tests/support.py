@@ -22,7 +22,9 @@ from tf_offrl.training.learner import Learner
 
 PROJECT = Path(__file__).parent.parent
 KEY = Key.at(0, 0)
-needs_tf_agents = pytest.mark.skipif(not importlib.util.find_spec("tf_agents"), reason="needs the tf-agents extra")
+needs_tf_agents = pytest.mark.skipif(
+    not importlib.util.find_spec("tf_agents"), reason="needs the tf-agents extra"
+)
 
 
 def real_file(name):
@@ -54,7 +56,14 @@ def plain_task(n_observations=1, n_actions=1, *, discrete=False):
 def make_batch(action, *, reward=1.0, bootstrap=0.99, **more):
     action = tf.constant(action)
     n = action.shape[0]
-    return Transitions(tf.zeros((n, 1)), action, tf.fill([n], reward), tf.fill([n], bootstrap), tf.ones((n, 1)), **more)
+    return Transitions(
+        tf.zeros((n, 1)),
+        action,
+        tf.fill([n], reward),
+        tf.fill([n], bootstrap),
+        tf.ones((n, 1)),
+        **more,
+    )
 
 
 class FixedNoise:
@@ -105,10 +114,19 @@ def toy_dataset(*, discrete=False, goals=False, lengths=(9, 14, 6, 11), seed=0):
     terminals = np.isin(np.arange(n), (np.cumsum(lengths) - 1)[::2])
     observations = rng.normal(3, 2, (n, 3))
     if goals:
-        observations = {"observation": rng.normal(size=(n, 4)), "desired_goal": rng.normal(size=(n, 2))}
-    space = spaces.Discrete(3, start=5) if discrete else spaces.Box(np.float32([0, -3]), np.float32([10, -1]))
+        observations = {
+            "observation": rng.normal(size=(n, 4)),
+            "desired_goal": rng.normal(size=(n, 2)),
+        }
+    space = (
+        spaces.Discrete(3, start=5)
+        if discrete
+        else spaces.Box(np.float32([0, -3]), np.float32([10, -1]))
+    )
     actions = rng.integers(5, 8, n) if discrete else rng.uniform(space.low, space.high, (n, 2))
-    return Dataset.from_arrays(observations, actions, rng.normal(size=n), terminals, ends, action_space=space)
+    return Dataset.from_arrays(
+        observations, actions, rng.normal(size=n), terminals, ends, action_space=space
+    )
 
 
 def bandit(actions, rewards, **options):

@@ -21,19 +21,37 @@ CASES = {
     "bc": (tiny(rl.BC), {}, ["actor alpha_entropy"]),
     "bc_discrete": (tiny(rl.BC, frame_stack=2), {"discrete": True}, ["actor"]),
     "brac_dual": (
-        tiny(rl.BRACDual, warm_start_steps=2, c_iter=2, value_penalty=True, train_alpha=True, critic_weight_decay=0.1),
+        tiny(
+            rl.BRACDual,
+            warm_start_steps=2,
+            c_iter=2,
+            value_penalty=True,
+            train_alpha=True,
+            critic_weight_decay=0.1,
+        ),
         {},
         ["actor alpha critics discriminator target_critics"] * 2,
     ),
     "brac_primal": (
-        tiny(rl.BRACPrimal, behavior_steps=2, warm_start_steps=2, n_critics=1, divergence_name="mmd"),
+        tiny(
+            rl.BRACPrimal, behavior_steps=2, warm_start_steps=2, n_critics=1, divergence_name="mmd"
+        ),
         {},
         ["behavior", *["actor critics target_critics"] * 2],
     ),
     "bear": (
-        tiny(rl.BEAR, warmup_steps=2, temp_learning_rate=1e-3, initial_temperature=0.5, n_action_samples=3),
+        tiny(
+            rl.BEAR,
+            warmup_steps=2,
+            temp_learning_rate=1e-3,
+            initial_temperature=0.5,
+            n_action_samples=3,
+        ),
         {},
-        ["actor critics log_alpha target_critics vae", "actor critics log_alpha log_temperature target_critics vae"],
+        [
+            "actor critics log_alpha target_critics vae",
+            "actor critics log_alpha log_temperature target_critics vae",
+        ],
     ),
     "bcq": (tiny(rl.BCQ), {}, ["actor critics target_actor target_critics vae"]),
     "sac": (tiny(rl.SAC, update_freq=2), {}, ["actor critics log_alpha target_critics"]),
@@ -43,25 +61,65 @@ CASES = {
     "cql": (tiny(rl.CQL, n_action_samples=2), {}, ["actor critics log_temperature target_critics"]),
     "qgpo": (
         tiny(
-            rl.QGPO, behavior_steps=2, q_steps=2, behavior_batch_size=8, behavior_layers=(4, 4, 4), context_size=4, n_support=3, solver_evaluations=3, guidance_scales=(0,)
+            rl.QGPO,
+            behavior_steps=2,
+            q_steps=2,
+            behavior_batch_size=8,
+            behavior_layers=(4, 4, 4),
+            context_size=4,
+            n_support=3,
+            solver_evaluations=3,
+            guidance_scales=(0,),
         ),
         {},
         ["behavior", "critics guidance target_critics", "guidance"],
     ),
     "diffuser": (
-        tiny(rl.Diffuser, **_PLANS | {"width": 8}, value_steps=3, plan_batch_size=2, t_stopgrad=1, replan_interval=2, termination_penalty=-1),
+        tiny(
+            rl.Diffuser,
+            **_PLANS | {"width": 8},
+            value_steps=3,
+            plan_batch_size=2,
+            t_stopgrad=1,
+            replan_interval=2,
+            termination_penalty=-1,
+        ),
         {},
         ["average_denoiser average_value denoiser value", "average_denoiser denoiser"],
     ),
     "diffuser_goal": (
-        tiny(rl.Diffuser, **_PLANS, mode="goal", normalizer="limits", clip_denoised=True, predict_epsilon=True, return_conditioning=True),
+        tiny(
+            rl.Diffuser,
+            **_PLANS,
+            mode="goal",
+            normalizer="limits",
+            clip_denoised=True,
+            predict_epsilon=True,
+            return_conditioning=True,
+        ),
         {"goals": True},
         ["average_denoiser denoiser"],
     ),
-    "fqf": (tiny(rl.FQF, **_QUANTILES, prioritized_replay=True), {"discrete": True}, ["critic head target_critic"]),
-    "iqn": (tiny(rl.IQN, **_QUANTILES, prioritized_replay=True), {"discrete": True}, ["critic target_critic"]),
-    "qrdqn": (tiny(rl.QRDQN, **_QUANTILES, prioritized_replay=True), {"discrete": True}, ["critic target_critic"]),
-    "qrdqn_uniform": (tiny(rl.QRDQN, **_QUANTILES, double_q=False), {"discrete": True}, ["critic target_critic"]),
+    "fqf": (
+        tiny(rl.FQF, **_QUANTILES, prioritized_replay=True),
+        {"discrete": True},
+        ["critic head target_critic"],
+    ),
+    "iqn": (
+        tiny(rl.IQN, **_QUANTILES, prioritized_replay=True),
+        {"discrete": True},
+        ["critic target_critic"],
+    ),
+    "qrdqn": (
+        tiny(rl.QRDQN, **_QUANTILES, prioritized_replay=True),
+        {"discrete": True},
+        ["critic target_critic"],
+    ),
+    "qrdqn_uniform": (
+        tiny(rl.QRDQN, **_QUANTILES, double_q=False),
+        {"discrete": True},
+        ["critic target_critic"],
+    ),
 }
 
 

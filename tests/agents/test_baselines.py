@@ -5,7 +5,19 @@ import pytest
 import tensorflow as tf
 
 import tf_offrl as rl
-from tests.support import KEY, FixedNoise, StubCritics, bandit, close, f32, make_batch, plain_task, set_all, set_up, toy_dataset
+from tests.support import (
+    KEY,
+    FixedNoise,
+    StubCritics,
+    bandit,
+    close,
+    f32,
+    make_batch,
+    plain_task,
+    set_all,
+    set_up,
+    toy_dataset,
+)
 from tests.tiny_agents import tiny
 
 TASK = plain_task(1, 2)
@@ -19,18 +31,24 @@ def build(settings_class, **chosen):
     return agent
 
 
-@pytest.mark.parametrize(("settings", "chosen", "target"), [(rl.TD3BC, {}, 5.257), (rl.ReBRAC, {"beta_critic": 0.1}, 5.22829)])
+@pytest.mark.parametrize(
+    ("settings", "chosen", "target"),
+    [(rl.TD3BC, {}, 5.257), (rl.ReBRAC, {"beta_critic": 0.1}, 5.22829)],
+)
 def test_smoothed_backup(settings, chosen, target):
     agent = build(settings, **chosen)
     set_all(agent.target_actor, 0)
     agent.target_actor.mlp.last.bias.assign(np.arctanh([0.9, -0.2]))
-    agent.target_critics = StubCritics(lambda action: [3 + k + tf.reduce_sum(action, -1) for k in (1, 2)])
+    agent.target_critics = StubCritics(
+        lambda action: [3 + k + tf.reduce_sum(action, -1) for k in (1, 2)]
+    )
     batch = make_batch([[0.0, 0.0]], next_action=f32([[0.5, -0.5]]))
     close(agent.critic_loss(batch, FixedNoise([1, -3]))[1]["q_target_mean"], target)
 
 
 @pytest.mark.parametrize(
-    ("settings", "chosen", "expected", "slope"), [(rl.TD3BC, {}, 1.285, -0.0625), (rl.ReBRAC, {"beta_actor": 0.05}, 0.5035, -0.025)]
+    ("settings", "chosen", "expected", "slope"),
+    [(rl.TD3BC, {}, 1.285, -0.0625), (rl.ReBRAC, {"beta_actor": 0.05}, 0.5035, -0.025)],
 )
 def test_actor_loss_with_scaled_q(settings, chosen, expected, slope):
     agent, q = build(settings, **chosen), tf.Variable([10.0, -30.0])
@@ -41,7 +59,9 @@ def test_actor_loss_with_scaled_q(settings, chosen, expected, slope):
     close(tf.convert_to_tensor(tape.gradient(loss, q)), [slope, slope])
 
 
-@pytest.mark.parametrize(("settings", "actor_steps"), [(rl.TD3BC, [0, 1, 1, 2]), (rl.ReBRAC, [1, 1, 2, 2])])
+@pytest.mark.parametrize(
+    ("settings", "actor_steps"), [(rl.TD3BC, [0, 1, 1, 2]), (rl.ReBRAC, [1, 1, 2, 2])]
+)
 def test_the_actor_and_the_targets_move_on_alternate_updates(settings, actor_steps):
     setup = set_up(tiny(settings), toy_dataset(), jit_compile=False)
     taken, targets = [0], [setup.agent.target_critics.get_weights()[0]]
@@ -84,7 +104,9 @@ def test_cql_critic():
     actions, log_probs = agent.proposals(batch, KEY)
     close(log_probs[0, 0], -2 * math.log(2))
     agent.proposals = lambda *inputs: (actions, f32([[-2 * math.log(2), -1, 0.5]]))
-    agent.critics = StubCritics(lambda action: q[None, None, :3] if action.shape.rank == 3 else q[None, 3:])
+    agent.critics = StubCritics(
+        lambda action: q[None, None, :3] if action.shape.rank == 3 else q[None, 3:]
+    )
     agent.target_critics = StubCritics(lambda action: [[1.0]])
     with tf.GradientTape() as tape:
         loss, metrics = agent.critic_loss(batch, KEY)

@@ -5,7 +5,18 @@ import pytest
 import tensorflow as tf
 
 import tf_offrl as rl
-from tests.support import KEY, FixedNoise, StubCritics, bandit, close, f32, make_batch, plain_task, set_all, set_up
+from tests.support import (
+    KEY,
+    FixedNoise,
+    StubCritics,
+    bandit,
+    close,
+    f32,
+    make_batch,
+    plain_task,
+    set_all,
+    set_up,
+)
 from tests.tiny_agents import tiny
 from tf_offrl.ops.gaussians import SquashedGaussian
 
@@ -26,7 +37,13 @@ def hold_mean_at(agent, mean):
 
 @pytest.mark.parametrize("use_q", [False, True])
 def test_the_constraint_reaches_the_policy_during_and_after_the_warm_up(use_q):
-    agent = bear(n_mmd_action_samples=1, optimizer="sgd", actor_learning_rate=1.0, vae_learning_rate=0, critic_learning_rate=0)
+    agent = bear(
+        n_mmd_action_samples=1,
+        optimizer="sgd",
+        actor_learning_rate=1.0,
+        vae_learning_rate=0,
+        critic_learning_rate=0,
+    )
     hold_mean_at(agent, 1.0)
     metrics = agent.update(make_batch([[0.0]]), FixedNoise(), tf.constant(0), use_q)
     close(metrics["mmd"], 0.222219)
@@ -47,14 +64,19 @@ def test_alpha_stays_within_its_bounds(mean, bound):
     close(agent.update(make_batch([[0.0]]), FixedNoise(), tf.constant(0))["alpha"], bound)
 
 
-@pytest.mark.parametrize(("temperature", "bootstrap", "target"), [(1e-20, 0.99, 3.2275), (1e-20, 0.0, 1), (0.1, 0.99, 3.3265)])
+@pytest.mark.parametrize(
+    ("temperature", "bootstrap", "target"),
+    [(1e-20, 0.99, 3.2275), (1e-20, 0.0, 1), (0.1, 0.99, 3.3265)],
+)
 def test_bear_backup_chooses_before_adding_entropy(temperature, bootstrap, target, monkeypatch):
     agent = bear(n_target_samples=2, initial_temperature=temperature)
     agent.target_critics = TWO_CANDIDATES
     # The raw samples stand for their own log-densities.
     monkeypatch.setattr(SquashedGaussian, "sample_raw", lambda self, key, n: f32([[[-5], [-1]]]))
     monkeypatch.setattr(SquashedGaussian, "log_prob", lambda self, raw: raw[..., 0])
-    close(agent.critic_loss(make_batch([[0.0]], bootstrap=bootstrap), KEY)[1]["q_target_mean"], target)
+    close(
+        agent.critic_loss(make_batch([[0.0]], bootstrap=bootstrap), KEY)[1]["q_target_mean"], target
+    )
 
 
 def test_vae_loss():
@@ -76,7 +98,9 @@ def test_the_decoder_is_fitted_after_tanh_and_compared_before_it():
 def test_acting_ranks_by_the_first_critic(monkeypatch):
     agent = bear()
     agent.critics.members = [lambda x: -((x[..., 1:] - 0.3) ** 2), lambda x: x[..., 1:] - 10]
-    monkeypatch.setattr(SquashedGaussian, "sample", lambda self, key, n: f32([[[-0.5], [0.2], [0.9]]]))
+    monkeypatch.setattr(
+        SquashedGaussian, "sample", lambda self, key, n: f32([[[-0.5], [0.2], [0.9]]])
+    )
     close(agent.policies()["max_q"].act(tf.zeros((1, 1)), {}, KEY)[0], 0.2)
 
 
@@ -98,5 +122,8 @@ def test_both_of_bcqs_targets_follow_their_networks():
         set_all(getattr(setup.agent, name), 1)
         set_all(getattr(setup.agent, f"target_{name}"), 0)
     setup.train()
-    for weights in (*setup.agent.target_actor.get_weights(), *setup.agent.target_critics.get_weights()):
+    for weights in (
+        *setup.agent.target_actor.get_weights(),
+        *setup.agent.target_critics.get_weights(),
+    ):
         close(weights, 0.394230)

@@ -5,7 +5,18 @@ import pytest
 import tensorflow as tf
 
 import tf_offrl as rl
-from tests.support import KEY, FixedNoise, StubCritics, close, f32, make_batch, plain_task, set_all, set_up, toy_dataset
+from tests.support import (
+    KEY,
+    FixedNoise,
+    StubCritics,
+    close,
+    f32,
+    make_batch,
+    plain_task,
+    set_all,
+    set_up,
+    toy_dataset,
+)
 from tests.tiny_agents import tiny
 from tf_offrl.core.optimize import blend
 from tf_offrl.ops.gaussians import SquashedGaussian
@@ -20,10 +31,14 @@ def dual(**chosen):
 
 
 def primal(**chosen):
-    return tiny(rl.BRACPrimal, warm_start_steps=0, behavior_steps=1, **chosen).build(plain_task(), 0)
+    return tiny(rl.BRACPrimal, warm_start_steps=0, behavior_steps=1, **chosen).build(
+        plain_task(), 0
+    )
 
 
-@pytest.mark.parametrize(("noise", "action", "log_prob"), [(0, 0, 1.581061), (1, 0.081901, 1.087792)])
+@pytest.mark.parametrize(
+    ("noise", "action", "log_prob"), [(0, 0, 1.581061), (1, 0.081901, 1.087792)]
+)
 def test_policy_with_zero_weights(noise, action, log_prob):
     actor = dual().actor
     set_all(actor, 0)
@@ -48,12 +63,16 @@ def test_backup(chosen, bootstrap, target, monkeypatch):
     agent.target_critics = StubCritics(lambda action: [[2.0], [3.0]])
     agent.divergence = lambda *inputs: f32([0.4])
     monkeypatch.setattr(SquashedGaussian, "log_prob", lambda self, raw: f32([-1]))
-    close(agent.critic_loss(make_batch([[0.0]], bootstrap=bootstrap), KEY)[1]["q_target_mean"], target)
+    close(
+        agent.critic_loss(make_batch([[0.0]], bootstrap=bootstrap), KEY)[1]["q_target_mean"], target
+    )
 
 
 def test_rows_with_no_next_action_stay_out_of_the_critic_loss():
     agent = dual(value_penalty=True)
-    whole = make_batch([[0.1], [0.9]], next_action=f32([[0.2], [0.7]]), next_action_weight=f32([2, 0]))
+    whole = make_batch(
+        [[0.1], [0.9]], next_action=f32([[0.2], [0.7]]), next_action_weight=f32([2, 0])
+    )
     alone = make_batch([[0.1]], next_action=f32([[0.2]]))
     close(agent.critic_loss(whole, FixedNoise())[0], agent.critic_loss(alone, FixedNoise())[0])
 
@@ -61,7 +80,9 @@ def test_rows_with_no_next_action_stay_out_of_the_critic_loss():
 def test_the_wasserstein_discriminator_is_best_just_past_slope_one():
     agent, slope = dual(divergence_name="w"), tf.Variable(1.05)
     agent.actor = lambda observation: gaussian(math.atanh(0.5), 1.0)
-    agent.discriminator = type("Linear", (), {"__call__": lambda _, x: slope * x[:, 1:], "kernel_norm": lambda _: 0})()
+    agent.discriminator = type(
+        "Linear", (), {"__call__": lambda _, x: slope * x[:, 1:], "kernel_norm": lambda _: 0}
+    )()
     with tf.GradientTape() as tape:
         loss, _ = agent.discriminator_loss(make_batch([[0.0]]), FixedNoise())
     close(loss, -0.5125)
@@ -71,7 +92,11 @@ def test_the_wasserstein_discriminator_is_best_just_past_slope_one():
 def test_primal_kl():
     agent, n = primal(), 250_000
     agent.behavior = lambda observation: gaussian(0.0, 0.5, n)
-    close(tf.reduce_mean(agent.divergence(None, gaussian(0.2, 0.3, n), None, None, KEY)), 0.270826, 0.002)
+    close(
+        tf.reduce_mean(agent.divergence(None, gaussian(0.2, 0.3, n), None, None, KEY)),
+        0.270826,
+        0.002,
+    )
 
 
 def test_primal_kl_between_equal_policies_is_zero_where_tanh_saturates():
@@ -105,7 +130,15 @@ def test_a_random_behaviour_model_is_refused():
 @pytest.mark.parametrize(("target", "rises"), [(-100, True), (100, False)])
 def test_trained_weights_move_towards_their_targets_and_stay_in_bounds(target, rises):
     agent = dual(
-        c_iter=1, alpha=0.5, alpha_max=1.0, alpha_learning_rate=2.0, train_alpha=True, target_divergence=target, alpha_entropy=0.5, train_alpha_entropy=True, target_entropy=-target
+        c_iter=1,
+        alpha=0.5,
+        alpha_max=1.0,
+        alpha_learning_rate=2.0,
+        train_alpha=True,
+        target_divergence=target,
+        alpha_entropy=0.5,
+        train_alpha_entropy=True,
+        target_entropy=-target,
     )
     metrics = agent.update(make_batch([[0.0]] * 4), KEY, tf.constant(0))
     close([metrics["alpha"], metrics["alpha_entropy"]], [1.0, 2.5] if rises else [0, 0], 1e-3)
@@ -122,16 +155,23 @@ def test_the_warm_start_ignores_the_critics():
 def test_targets_start_as_copies_and_trail_the_critics():
     agent = dual()
     np.testing.assert_equal(agent.critics.get_weights(), agent.target_critics.get_weights())
-    assert (agent.critics.members[0].get_weights()[0] != agent.critics.members[1].get_weights()[0]).all()
+    assert (
+        agent.critics.members[0].get_weights()[0] != agent.critics.members[1].get_weights()[0]
+    ).all()
     set_all(agent.critics, 1)
     set_all(agent.target_critics, 0)
     for _ in range(100):
         blend(agent.target_critics, agent.critics, agent.settings.update_rate)
-    close(np.concatenate([weights.ravel() for weights in agent.target_critics.get_weights()]), 0.394230)
+    close(
+        np.concatenate([weights.ravel() for weights in agent.target_critics.get_weights()]),
+        0.394230,
+    )
 
 
 def test_the_discriminator_takes_c_iter_steps_an_update():
-    setup = set_up(tiny(rl.BRACDual, warm_start_steps=0, c_iter=3), toy_dataset(), jit_compile=False).train()
+    setup = set_up(
+        tiny(rl.BRACDual, warm_start_steps=0, c_iter=3), toy_dataset(), jit_compile=False
+    ).train()
     assert setup.agent.discriminator_optimizer.keras_optimizer.iterations.numpy() == 18
 
 

@@ -57,7 +57,9 @@ def check_what_each_phase_moves(agent, states, moved):
         changed = {
             name.split("/")[1]
             for name, value in states[stop].items()
-            if name.startswith("agent/") and "optimizer" not in name and (value != states[start][name]).any()
+            if name.startswith("agent/")
+            and "optimizer" not in name
+            and (value != states[start][name]).any()
         }
         assert changed == set(expected.split())
 
@@ -101,7 +103,8 @@ def check_exports(setup, folder):
 
 
 @pytest.mark.parametrize(
-    "name", [name if name == "qgpo" else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
+    "name",
+    [name if name == "qgpo" else pytest.param(name, marks=pytest.mark.slow) for name in CASES],
 )
 def test_a_fresh_start_from_disk_matches_an_unbroken_run(name, tmp_path):
     settings, dataset, _ = case(name)

@@ -25,16 +25,27 @@ def unit_task(n_observations, n_actions, *, goals=False):
 
     task = plain_task(n_observations, n_actions)
     if goals:
-        parts = {"desired_goal": spaces.Box(-1, 1, (n_actions,)), "observation": spaces.Box(-1, 1, (n_observations,))}
-        task = dataclasses.replace(task, observations=ObservationLayout.from_space(spaces.Dict(parts)))
-    statistics = {"observation_statistics": unit(task.observations.size), "action_statistics": unit(n_actions)}
+        parts = {
+            "desired_goal": spaces.Box(-1, 1, (n_actions,)),
+            "observation": spaces.Box(-1, 1, (n_observations,)),
+        }
+        task = dataclasses.replace(
+            task, observations=ObservationLayout.from_space(spaces.Dict(parts))
+        )
+    statistics = {
+        "observation_statistics": unit(task.observations.size),
+        "action_statistics": unit(n_actions),
+    }
     return dataclasses.replace(task, **statistics, reward_statistics=unit(1))
 
 
 def sample_with_exact_networks(scale=None, n=40_000, **chosen):
     """Every entry of the data is N(0.5, 0.25), and the value of a plan is its sum."""
     settings = rl.Diffuser(**SMALL, **chosen)
-    schedule, space = Schedule.cosine(settings.n_diffusion_steps), PlanSpace(settings, unit_task(2, 1))
+    schedule, space = (
+        Schedule.cosine(settings.n_diffusion_steps),
+        PlanSpace(settings, unit_task(2, 1)),
+    )
 
     def denoiser(x, k):
         signal, noise = schedule.scales(k)
@@ -42,7 +53,9 @@ def sample_with_exact_networks(scale=None, n=40_000, **chosen):
         return (x - signal * clean) / noise if settings.predict_epsilon else clean
 
     planner = Planner(settings, space, denoiser, lambda x, k: tf.reduce_sum(x, axis=(1, 2)))
-    plans = planner.sample(space.anchors(tf.fill((n, 2), 0.125)), KEY, scale and f32(scale))[0].numpy()
+    plans = planner.sample(space.anchors(tf.fill((n, 2), 0.125)), KEY, scale and f32(scale))[
+        0
+    ].numpy()
     assert (plans[:, space.given] == 0.125).all()
     return plans[:, ~space.given]
 
@@ -70,18 +83,28 @@ def test_unscaled_guidance_pushes_harder():
 
 
 def test_return_conditioning_extrapolates_from_the_plain_prediction():
-    settings = rl.Diffuser(**SMALL, n_diffusion_steps=1, return_conditioning=True, condition_weight=2, target_return=0.75)
+    settings = rl.Diffuser(
+        **SMALL,
+        n_diffusion_steps=1,
+        return_conditioning=True,
+        condition_weight=2,
+        target_return=0.75,
+    )
     space = PlanSpace(settings, unit_task(2, 1))
     planner = Planner(settings, space, lambda x, k, returns=0.5: 0 * x + returns, None)
     close(planner.sample(space.anchors(tf.zeros((1, 2))), KEY)[0][0, 1], 0.5 + 2 * 0.25)
 
 
-@pytest.mark.parametrize(("chosen", "loss"), [({}, 19 / 12), ({"mode": "goal", "action_weight": 1}, 8 / 12)])
+@pytest.mark.parametrize(
+    ("chosen", "loss"), [({}, 19 / 12), ({"mode": "goal", "action_weight": 1}, 8 / 12)]
+)
 def test_loss_weights(chosen, loss):
     task = unit_task(2, 1, goals="mode" in chosen)
     agent = rl.Diffuser(**SMALL, **chosen).build(task, 0)
     agent.denoiser = lambda noisy, *inputs: tf.ones_like(noisy)
-    found, metrics = agent.diffusion_loss(Windows(tf.zeros((2, 4, task.observations.size)), tf.zeros((2, 4, 1)), tf.zeros(2)), KEY)
+    found, metrics = agent.diffusion_loss(
+        Windows(tf.zeros((2, 4, task.observations.size)), tf.zeros((2, 4, 1)), tf.zeros(2)), KEY
+    )
     close([found, metrics["a0_loss"]], [loss, 1])
 
 
@@ -103,14 +126,21 @@ def test_parameter_counts():
 
 @pytest.mark.parametrize("horizon", [4, 64, 96])
 def test_the_networks_fit_any_horizon_with_attention(horizon):
-    settings = rl.Diffuser(**SMALL | {"horizon": horizon, "width_multipliers": (1, 2, 2)}, attention=True, kernel_size=7)
+    settings = rl.Diffuser(
+        **SMALL | {"horizon": horizon, "width_multipliers": (1, 2, 2)},
+        attention=True,
+        kernel_size=7,
+    )
     agent, plans = settings.build(unit_task(2, 1), 0), tf.ones((2, horizon, 3))
     assert agent.denoiser(plans, tf.constant([0, 1])).shape == plans.shape
     assert agent.value(plans, tf.constant(0)).shape == [2]
 
 
 def test_controller():
-    close(policies.steer(f32([[1, 1, 0.2, 0]]), f32([[1.1, 1.2, 0.5, -0.1]]), rl.Diffuser()), [[0.4, 0.1]])
+    close(
+        policies.steer(f32([[1, 1, 0.2, 0]]), f32([[1.1, 1.2, 0.5, -0.1]]), rl.Diffuser()),
+        [[0.4, 0.1]],
+    )
 
 
 class CountingPlanner:

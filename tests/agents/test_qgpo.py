@@ -6,14 +6,31 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tf_offrl as rl
-from tests.support import KEY, StubCritics, bandit, close, f32, make_batch, n_parameters, plain_task, set_all, set_up, toy_dataset
+from tests.support import (
+    KEY,
+    StubCritics,
+    bandit,
+    close,
+    f32,
+    make_batch,
+    n_parameters,
+    plain_task,
+    set_all,
+    set_up,
+    toy_dataset,
+)
 from tests.tiny_agents import CASES
 from tf_offrl.core import memory
 from tf_offrl.core.acting import Actor
 from tf_offrl.evaluation.compiled_policy import CompiledPolicy
 from tf_offrl.ops import vp_diffusion
 
-SMALL = {"behavior_layers": (4, 4, 4), "context_size": 4, "critic_layers": (4,), "guidance_layers": (4,)}
+SMALL = {
+    "behavior_layers": (4, 4, 4),
+    "context_size": 4,
+    "critic_layers": (4,),
+    "guidance_layers": (4,),
+}
 SUPPORT = tf.zeros((1, 3, 1))
 
 
@@ -23,7 +40,9 @@ def build(n_actions=1, **chosen):
     return agent
 
 
-@pytest.mark.parametrize(("beta_q", "bootstrap", "target"), [(1, 0.99, 2.559458), (1, 0.0, 1), (0, 0.99, 1.99)])
+@pytest.mark.parametrize(
+    ("beta_q", "bootstrap", "target"), [(1, 0.99, 2.559458), (1, 0.0, 1), (0, 0.99, 1.99)]
+)
 def test_softmax_backup(beta_q, bootstrap, target):
     batch = make_batch([[0.0]], bootstrap=bootstrap, next_derived=SUPPORT)
     close(build(beta_q=beta_q).critic_loss(batch)[1]["q_target_mean"], target)
@@ -58,19 +77,27 @@ def test_the_ideal_score_network_reaches_the_least_loss():
 
 def test_parameter_counts():
     agent = rl.QGPO().build(plain_task(17, 6), 0)
-    counts = [n_parameters(network) for network in (agent.behavior, agent.critics.members[0], agent.guidance)]
+    counts = [
+        n_parameters(network)
+        for network in (agent.behavior, agent.critics.members[0], agent.guidance)
+    ]
     assert counts == [1_634_278, 137_985, 213_025]
 
 
 def test_sharing_the_first_layer_changes_nothing():
     mlp, each, shared = build().guidance.mlp, KEY.normal([2, 3, 1]), KEY.normal([2, 33])
-    close(mlp.call_shared(each, shared), mlp(tf.concat([each, tf.tile(shared[:, None], [1, 3, 1])], -1)))
+    close(
+        mlp.call_shared(each, shared),
+        mlp(tf.concat([each, tf.tile(shared[:, None], [1, 3, 1])], -1)),
+    )
 
 
 def test_a_sweep_of_scales_compiles_once():
     setup = set_up(CASES["qgpo"][0], toy_dataset())
     policy = CompiledPolicy(Actor(setup.agent, setup.task), jit_compile=False)
-    actions = [policy.step([np.ones((9, 3), "f4")], [], (0, 0), {"scale": scale})[0] for scale in (0, 1e4)]
+    actions = [
+        policy.step([np.ones((9, 3), "f4")], [], (0, 0), {"scale": scale})[0] for scale in (0, 1e4)
+    ]
     assert len(policy._by_batch_size) == 1 and (actions[0] != actions[1]).any()
 
 
@@ -100,13 +127,19 @@ def test_a_trained_agent_tilts_a_two_mode_bandit_as_theory_says():
         context_size=32,
         critic_layers=(32,),
         guidance_layers=(32, 32),
-        behavior_batch_size=512,
-        behavior_learning_rate=5e-4,
+        behavior_batch_size=1024,
+        behavior_learning_rate=2e-4,
         critic_learning_rate=3e-3,
         guidance_learning_rate=1e-3,
         update_rate=0.1,
     )
-    agent = set_up(settings, bandit(actions, actions, action_space=spaces.Box(-1, 1, (1,)))).train().agent
-    right = [np.mean(agent.sample(tf.zeros((1, 1)), KEY, 10_000, f32(scale)) > 0) for scale in (0, 1)]
+    agent = (
+        set_up(settings, bandit(actions, actions, action_space=spaces.Box(-1, 1, (1,))))
+        .train()
+        .agent
+    )
+    right = [
+        np.mean(agent.sample(tf.zeros((1, 1)), KEY, 10_000, f32(scale)) > 0) for scale in (0, 1)
+    ]
     assert abs(right[0] - 0.5) < 0.05
     assert abs(right[1] - 1 / (1 + math.exp(-1.5))) < 0.05

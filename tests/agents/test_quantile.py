@@ -15,7 +15,13 @@ from tf_offrl.evaluation.loaded_policy import LoadedPolicy
 
 TASK = plain_task(1, 3, discrete=True)
 BATCH = make_batch([0, 2])
-LEARNING = {"encoder_layers": (32,), "cql_alpha": 0, "kappa": 0.01, "batch_size": 256, "critic_learning_rate": 3e-4}
+LEARNING = {
+    "encoder_layers": (32,),
+    "cql_alpha": 0,
+    "kappa": 0.01,
+    "batch_size": 256,
+    "critic_learning_rate": 3e-4,
+}
 
 
 def test_a_zero_proposal_gives_even_fractions():
@@ -27,11 +33,15 @@ def test_a_zero_proposal_gives_even_fractions():
 
 
 @pytest.mark.parametrize(
-    ("loss", "reaches"), [("quantile_loss", "critic"), ("cql_loss", "critic"), ("fraction_loss", "head")]
+    ("loss", "reaches"),
+    [("quantile_loss", "critic"), ("cql_loss", "critic"), ("fraction_loss", "head")],
 )
 def test_no_gradient_leaks_between_the_proposal_and_the_rest(loss, reaches):
     agent = tiny(rl.FQF).build(TASK, 0)
-    variables = {name: [v.value for v in getattr(agent, name).variables] for name in ("critic", "head", "target_critic")}
+    variables = {
+        name: [v.value for v in getattr(agent, name).variables]
+        for name in ("critic", "head", "target_critic")
+    }
     with tf.GradientTape() as tape:
         value = agent.loss(BATCH, KEY)[1][loss]
     found = tape.gradient(value, variables, unconnected_gradients="zero")
@@ -48,7 +58,9 @@ def test_q_weighs_quantiles_by_their_masses():
     assert agent.policies()["greedy"].act(None, {}, KEY)[0] == 1  # A plain mean, 1.41, would say 0.
 
 
-@pytest.mark.parametrize(("weighting", "expected"), [("mass", [0.75, 0.25]), ("uniform", [0.5, 0.5])])
+@pytest.mark.parametrize(
+    ("weighting", "expected"), [("mass", [0.75, 0.25]), ("uniform", [0.5, 0.5])]
+)
 def test_the_backup_reuses_the_current_fractions(weighting, expected):
     head = tiny(rl.FQF, n_quantiles=2, target_weighting=weighting).build(TASK, 0).head
     head.proposal.bias.assign([math.log(3), 0])
@@ -70,7 +82,10 @@ def test_the_penalty_is_on_offline_and_off_online():
     settings = tiny(rl.QRDQN, cql_alpha=3)
     offline, metrics = settings.build(TASK, 0).loss(BATCH, KEY)
     online, _ = settings.build(dataclasses.replace(TASK, online=True), 0).loss(BATCH, KEY)
-    close([offline, online], [metrics["quantile_loss"] + 3 * metrics["cql_loss"], metrics["quantile_loss"]])
+    close(
+        [offline, online],
+        [metrics["quantile_loss"] + 3 * metrics["cql_loss"], metrics["quantile_loss"]],
+    )
 
 
 def test_replay_weights_scale_the_loss_but_not_the_priorities():
@@ -98,7 +113,10 @@ def test_fqf_fits_a_skewed_return_better_than_fixed_fractions():
     returns = -np.log(1 - grid)  # The unit exponential.
     dataset, errors = bandit(np.arange(20_000) % 2, returns), {}
     shared = {**LEARNING, "train_steps": 5000, "n_quantiles": 8}
-    for settings in (rl.QRDQN(**shared), rl.FQF(**shared, n_cosines=16, proposal_learning_rate=3e-4, ent_coef=0)):
+    for settings in (
+        rl.QRDQN(**shared),
+        rl.FQF(**shared, n_cosines=16, proposal_learning_rate=3e-4, ent_coef=0),
+    ):
         setup = set_up(settings, dataset).train()
         found = LoadedPolicy(Actor(setup.agent, setup.task)).explain([0.0])
         staircase = found["quantiles"][0][np.searchsorted(np.cumsum(found["masses"])[:-1], grid)]
@@ -114,7 +132,10 @@ def test_cvar_takes_the_safe_action_and_greedy_the_risky_one():
     rewards = np.where(actions == 0, 1.0, np.where(np.arange(1000) % 10 < 3, -5.0, 4.0))
     settings = rl.FQF(**LEARNING | {"critic_learning_rate": 3e-3}, train_steps=800, n_quantiles=16)
     setup = set_up(settings, bandit(actions, rewards)).train()
-    chosen = [LoadedPolicy(Actor(setup.agent, setup.task, label))([0.0]) for label in ("cvar(level=0.25)", "greedy", "cvar(1)")]
+    chosen = [
+        LoadedPolicy(Actor(setup.agent, setup.task, label))([0.0])
+        for label in ("cvar(level=0.25)", "greedy", "cvar(1)")
+    ]
     assert chosen == [0, 1, 1]
 
 
@@ -125,7 +146,9 @@ def test_stacked_images_reveal_which_way_a_dot_moves():
     def moving_dots():
         direction, (row, column) = rng.integers(0, 2, n), rng.integers(2, 8, (2, n))
         frames = np.zeros((n, 2, 12, 12), np.uint8)
-        frames[np.arange(n), 0, row, column] = frames[np.arange(n), 1, row, column + 4 * direction - 2] = 255
+        frames[np.arange(n), 0, row, column] = frames[
+            np.arange(n), 1, row, column + 4 * direction - 2
+        ] = 255
         return frames, direction
 
     frames, direction = moving_dots()
@@ -133,7 +156,9 @@ def test_stacked_images_reveal_which_way_a_dot_moves():
     last = np.tile([False, True], n)
     rewards = last * (actions == direction[:, None]).ravel()
     dataset = rl.Dataset.from_arrays(frames.reshape(-1, 12, 12), actions.ravel(), rewards, last)
-    settings = rl.FQF(train_steps=1500, frame_stack=2, n_quantiles=8, critic_learning_rate=1e-3, cql_alpha=0.1)
+    settings = rl.FQF(
+        train_steps=1500, frame_stack=2, n_quantiles=8, critic_learning_rate=1e-3, cql_alpha=0.1
+    )
     policy = rl.train(settings, dataset, "run").policy()
     frames, direction = moving_dots()
     policy(frames[:, 0])

@@ -42,7 +42,11 @@ def test_bad_settings_are_named(chosen, message):
 
 def test_settings_take_the_usual_spellings():
     settings = rl.BC(train_steps=1e5, actor_layers=[8, 8], optimizer="Adam")
-    assert (settings.train_steps, settings.actor_layers, settings.optimizer) == (100_000, (8, 8), "adam")
+    assert (settings.train_steps, settings.actor_layers, settings.optimizer) == (
+        100_000,
+        (8, 8),
+        "adam",
+    )
 
 
 @pytest.mark.parametrize("name", rl.agents.AGENT_MODULES)
@@ -59,11 +63,21 @@ def test_draws_have_the_right_distributions():
     assert stats.kstest(KEY.normal([50_000]), "norm").pvalue > 0.01
     assert stats.kstest(KEY.uniform([50_000], 2.0, 5.0), "uniform", (2, 3)).pvalue > 0.01
     assert stats.chisquare(np.bincount(KEY.integers([50_000], 7))).pvalue > 0.01
-    close(np.bincount(KEY.categorical(tf.math.log([[0.2, 0.8]] * 50_000))) / 50_000, [0.2, 0.8], 0.005)
+    close(
+        np.bincount(KEY.categorical(tf.math.log([[0.2, 0.8]] * 50_000))) / 50_000, [0.2, 0.8], 0.005
+    )
 
 
 def test_seeds_steps_streams_splits_and_folds_are_all_independent():
-    keys = [KEY, Key.at(1, 0), Key.at(0, 1), Key.at(0, 0, "other"), *KEY.split(2), KEY.fold(0), KEY.fold(1)]
+    keys = [
+        KEY,
+        Key.at(1, 0),
+        Key.at(0, 1),
+        Key.at(0, 0, "other"),
+        *KEY.split(2),
+        KEY.fold(0),
+        KEY.fold(1),
+    ]
     draws = np.array([key.uniform([1000]) for key in keys])
     assert len(np.unique(draws)) > 0.99 * draws.size
     assert np.abs(np.corrcoef(draws) - np.eye(len(keys))).max() < 0.12
@@ -78,7 +92,9 @@ def test_xla_draws_what_a_plain_graph_draws():
 
 def test_nested_observations_flatten_by_sorted_key_in_numpy_and_in_tensors():
     inner = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 2])])
-    layout = ObservationLayout.from_space(spaces.Dict([("z", spaces.Box(-9, 9, (2, 1))), ("a", inner)]))
+    layout = ObservationLayout.from_space(
+        spaces.Dict([("z", spaces.Box(-9, 9, (2, 1))), ("a", inner)])
+    )
     nested = {"z": np.array([[[7], [8]]]), "a": (np.array([1]), np.array([[1, 0]]))}
     parts = [part.pick(nested) for part in layout.parts]
     expected = [[0, 0, 1, 0, 1, 1, 0, 7, 8]]
@@ -100,7 +116,10 @@ def test_actions_convert_both_ways():
 def test_weight_decay_reaches_kernels_only():
     layer = Dense(1, 1, np.random.default_rng(0))
     layer.set_weights([np.full((1, 1), 2.0), np.full(1, 2.0)])
-    minimize(Optimizer("sgd", layer, 1.0, weight_decay=0.1), lambda: (0 * tf.reduce_sum(layer(f32([[1]]))), {}))
+    minimize(
+        Optimizer("sgd", layer, 1.0, weight_decay=0.1),
+        lambda: (0 * tf.reduce_sum(layer(f32([[1]]))), {}),
+    )
     close([layer.kernel[0, 0], layer.bias[0]], [2 - 0.4, 2])
 
 
@@ -126,7 +145,14 @@ def test_tf_keras_stays_keras_3_after_tfp_is_imported():
 
 @pytest.mark.parametrize(
     ("label", "message"),
-    [("gredy", "Did you mean greedy"), ("cvar(levl=1)", "Did you mean level"), ("cvar(level=x)", "not a finite"), ("cvar(0)", "above 0"), ("cvar(", "Cannot read"), ("greedy(1)", "takes none")],
+    [
+        ("gredy", "Did you mean greedy"),
+        ("cvar(levl=1)", "Did you mean level"),
+        ("cvar(level=x)", "not a finite"),
+        ("cvar(0)", "above 0"),
+        ("cvar(", "Cannot read"),
+        ("greedy(1)", "takes none"),
+    ],
 )
 def test_bad_policy_labels(label, message):
     task = plain_task(discrete=True)

@@ -23,7 +23,10 @@ def test_downsampling_pads_both_sides():
 def test_conv1d_matches_tensorflows(length, taps, stride):
     layer, x = Conv1D(3, 4, taps, RNG, stride), KEY.normal([2, length, 3])
     padded = tf.pad(x, [[0, 0], [taps // 2] * 2, [0, 0]])
-    close(layer(x), tf.nn.conv1d(padded, tf.reshape(layer.kernel, (taps, 3, 4)), stride, "VALID") + layer.bias)
+    close(
+        layer(x),
+        tf.nn.conv1d(padded, tf.reshape(layer.kernel, (taps, 3, 4)), stride, "VALID") + layer.bias,
+    )
 
 
 def test_upsampling_matches_a_transposed_convolution():
@@ -35,8 +38,13 @@ def test_upsampling_matches_a_transposed_convolution():
 @pytest.mark.parametrize(("side", "stride"), [(8, 4), (4, 2), (3, 1)])
 def test_conv2d_matches_tensorflows(side, stride):
     layer, x, shifts = Conv2D(2, 3, side, stride, RNG), KEY.normal([2, 21, 18, 2]), side // stride
-    kernel = tf.transpose(tf.reshape(layer.kernel, (shifts, shifts, stride, stride, 2, 3)), (0, 2, 1, 3, 4, 5))
-    close(layer(x), tf.nn.conv2d(x, tf.reshape(kernel, (side, side, 2, 3)), stride, "VALID") + layer.bias)
+    kernel = tf.transpose(
+        tf.reshape(layer.kernel, (shifts, shifts, stride, stride, 2, 3)), (0, 2, 1, 3, 4, 5)
+    )
+    close(
+        layer(x),
+        tf.nn.conv2d(x, tf.reshape(kernel, (side, side, 2, 3)), stride, "VALID") + layer.bias,
+    )
 
 
 def test_atari_frames_give_3136_features():
@@ -46,7 +54,9 @@ def test_atari_frames_give_3136_features():
 def test_group_norm_pools_the_horizon_and_the_groups_channels():
     x = KEY.normal([2, 5, 6]).numpy()
     groups = x.reshape(2, 5, 2, 3)
-    expected = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+    expected = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(
+        groups.var((1, 3), keepdims=True) + 1e-5
+    )
     close(GroupNorm(6, 2)(f32(x)), expected.reshape(x.shape))
 
 
@@ -65,7 +75,11 @@ def test_step_sinusoids():
 
 def test_cosines():
     fractions = np.linspace(0, 1, 257, dtype="f4")
-    close(cosines(f32(fractions), 64), np.cos(np.pi * fractions[:, None].astype(float) * np.arange(1, 65)), 1e-6)
+    close(
+        cosines(f32(fractions), 64),
+        np.cos(np.pi * fractions[:, None].astype(float) * np.arange(1, 65)),
+        1e-6,
+    )
 
 
 def test_initial_ranges():

@@ -45,18 +45,37 @@ def sample(start, n, scale, behavior, tilted, order=2):
 )
 def test_solver_with_a_linear_q(n, order, offsets, slope):
     for scale, offset in enumerate(offsets):
-        close(sample([0, 1], n, scale, ([1], [0.2], 0.3), ([1], [0.47], 0.3), order), [offset, offset + slope], 1e-4)
+        close(
+            sample([0, 1], n, scale, ([1], [0.2], 0.3), ([1], [0.47], 0.3), order),
+            [offset, offset + slope],
+            1e-4,
+        )
 
 
-@pytest.mark.parametrize(("n", "offset", "slope"), [(15, 0.499014, 0.291638), (201, 0.498814, 0.352585)])
+@pytest.mark.parametrize(
+    ("n", "offset", "slope"), [(15, 0.499014, 0.291638), (201, 0.498814, 0.352585)]
+)
 def test_solver_with_a_quadratic_q(n, offset, slope):
-    close(sample([0, 1], n, 1, ([1], [0], 0.5), ([1], [0.5], 0.353553)), [offset, offset + slope], 1e-4)
+    close(
+        sample([0, 1], n, 1, ([1], [0], 0.5), ([1], [0.5], 0.353553)),
+        [offset, offset + slope],
+        1e-4,
+    )
 
 
-@pytest.mark.parametrize(("n", "scale", "right", "mean"), [(15, 1, 0.8275, 0.3382), (201, 1, 0.8171, 0.3319), (201, 2, None, 0.5159)])
+@pytest.mark.parametrize(
+    ("n", "scale", "right", "mean"),
+    [(15, 1, 0.8275, 0.3382), (201, 1, 0.8171, 0.3319), (201, 2, None, 0.5159)],
+)
 def test_solver_with_two_modes(n, scale, right, mean):
     start = stats.norm.ppf((np.arange(10_000) + 0.5) / 10_000)
-    found = sample(start, n, scale, ([0.5, 0.5], [-0.5, 0.5], 0.1), ([0.182426, 0.817574], [-0.485, 0.515], 0.1))
+    found = sample(
+        start,
+        n,
+        scale,
+        ([0.5, 0.5], [-0.5, 0.5], 0.1),
+        ([0.182426, 0.817574], [-0.485, 0.515], 0.1),
+    )
     close(found.mean(), mean, 2e-4)
     if right:
         close((found > 0).mean(), right, 2e-4)

@@ -10,7 +10,9 @@ from tf_offrl.ops.gaussians import SquashedGaussian
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_dual_kl(compiled):
-    estimate = tf.function(lambda b, a: dual_divergence("kl", b, a), jit_compile=compiled, autograph=False)
+    estimate = tf.function(
+        lambda b, a: dual_divergence("kl", b, a), jit_compile=compiled, autograph=False
+    )
     close(estimate(f32([0, 1]), f32([0, -1])), [-0.059660, 0.959252])
 
 
@@ -21,7 +23,11 @@ def test_dual_kl_is_tight_at_the_density_ratio():
     def score(x):
         return f32(np.log(np.expm1(policy.pdf(x) / behavior.pdf(x))))
 
-    close(tf.reduce_mean(dual_divergence("kl", score(policy.ppf(grid)), score(behavior.ppf(grid)))), 0.168144, 1e-3)
+    close(
+        tf.reduce_mean(dual_divergence("kl", score(policy.ppf(grid)), score(behavior.ppf(grid)))),
+        0.168144,
+        1e-3,
+    )
 
 
 @pytest.mark.parametrize(("slopes", "penalty"), [([3, 4], 80), ([0.3, 0.4], 0)])
@@ -49,5 +55,7 @@ def test_the_mmd_estimator_is_biased_as_expected():
 
 
 def test_squashed_log_density():
-    close(SquashedGaussian(tf.zeros((1, 2)), tf.zeros((1, 2))).log_prob(f32([[0.5, -1]])), -1.355086)
+    close(
+        SquashedGaussian(tf.zeros((1, 2)), tf.zeros((1, 2))).log_prob(f32([[0.5, -1]])), -1.355086
+    )
     close(SquashedGaussian(f32([[20]]), f32([[0]])).log_prob(f32([[20]])), 37.694767)

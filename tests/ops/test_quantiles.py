@@ -9,9 +9,15 @@ from tf_offrl.ops import quantiles
 FRACTIONS = f32([[0.25, 0.75]])
 
 
-@pytest.mark.parametrize(("masses", "kappa", "loss"), [([0.5, 0.5], 1, 0.90625), ([0.5, 0.5], 2, 0.640625), ([0.8, 0.2], 1, 0.4)])
+@pytest.mark.parametrize(
+    ("masses", "kappa", "loss"),
+    [([0.5, 0.5], 1, 0.90625), ([0.5, 0.5], 2, 0.640625), ([0.8, 0.2], 1, 0.4)],
+)
 def test_quantile_loss(masses, kappa, loss):
-    close(quantiles.quantile_loss(f32([[0, 1]]), FRACTIONS, f32([[0.5, 3]]), f32([masses]), kappa), [loss])
+    close(
+        quantiles.quantile_loss(f32([[0, 1]]), FRACTIONS, f32([[0.5, 3]]), f32([masses]), kappa),
+        [loss],
+    )
 
 
 def test_the_written_out_gradient_is_the_losss_own():
@@ -22,7 +28,9 @@ def test_the_written_out_gradient_is_the_losss_own():
 
     with tf.GradientTape() as tape:
         value = loss(values)
-    slopes = [(loss(values + step) - loss(values - step)) / 0.02 for step in 0.01 * np.eye(2, dtype="f4")]
+    slopes = [
+        (loss(values + step) - loss(values - step)) / 0.02 for step in 0.01 * np.eye(2, dtype="f4")
+    ]
     close(tape.gradient(value, values)[0], slopes, 1e-3)
 
 
@@ -37,7 +45,9 @@ def test_huber_minimisers(targets, best):
 def slopes_at(inner_edges, quantile_function):
     masses = f32([np.diff([0, *inner_edges, 1])])
     at_edges = quantile_function(quantiles.edges_of(masses)[:, :-1])
-    return quantiles.wasserstein_slopes(at_edges, quantile_function(quantiles.midpoints_of(masses)))[0]
+    return quantiles.wasserstein_slopes(
+        at_edges, quantile_function(quantiles.midpoints_of(masses))
+    )[0]
 
 
 def test_slopes_at_even_fractions():
@@ -46,7 +56,12 @@ def test_slopes_at_even_fractions():
 
 @pytest.mark.parametrize(
     ("distribution", "best"),
-    [(stats.expon, [2 / 3]), (stats.expon, [0.4, 0.7, 0.9]), (stats.norm, [0.205613, 0.5, 0.794387]), (stats.uniform, [0.25, 0.5, 0.75])],
+    [
+        (stats.expon, [2 / 3]),
+        (stats.expon, [0.4, 0.7, 0.9]),
+        (stats.norm, [0.205613, 0.5, 0.794387]),
+        (stats.uniform, [0.25, 0.5, 0.75]),
+    ],
 )
 def test_descending_the_slopes_finds_the_best_fractions(distribution, best):
     edges = np.linspace(0, 1, len(best) + 2)[1:-1]

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import close, toy_dataset
+from tf_offrl import Dataset, InputError
+from tf_offrl.data import arrays
+from tf_offrl.data.summary import find_warnings
+
+STEPS = np.arange(6.0)
+
+
+def test_episode_ends_without_next_observations():
+    both = [0, 1, 0, 0, 0, 0]
+    dataset = Dataset.from_arrays(STEPS, STEPS, STEPS, terminals=both, timeouts=[0, 1, 0, 1, 0, 0])
+    assert dataset.lengths.tolist() == [2, 1, 1]
+    assert dataset.terminated.tolist() == [True, False, False]
+    assert dataset.returns.tolist() == [1, 5, 9]  # A row that is not trained on still counts.
+    assert dataset.observations.ravel().tolist() == [0, 1, 1, 2, 3, 4, 5]
+    assert dataset.actions.ravel().tolist() == [0, 1, 2, 4]
+
+
+def test_ignore_done_reads_terminations_as_truncations():
+    dataset = Dataset.from_arrays(STEPS, STEPS, STEPS, [0, 0, 1, 0, 0, 1], ignore_done=True)
+    assert dataset.lengths.tolist() == [2, 2] and not dataset.terminated.any()
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.booleans()), min_size=1, max_size=30))
+def test_every_logged_transition_survives_whatever_the_flags(flags):
+    terminals, timeouts, jumps = np.array(flags).T
+    observations = np.arange(len(flags), dtype=float)
+    following = observations + 1 + 0.5 * jumps
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arrays, "_BLOCK_ENTRIES", 4)  # So that episodes straddle blocks.
+        dataset = Dataset.from_arrays(
+            observations, observations, observations, terminals, timeouts, following
+        )
+    positions = np.arange(len(flags)) + np.repeat(np.arange(dataset.n_episodes), dataset.lengths)
+    close(dataset.observations[positions, 0], observations)
+    close(dataset.observations[positions + 1, 0], following)
+    assert dataset.terminated.sum() == terminals.sum()
+
+
+@pytest.mark.parametrize("name", ["observations", "actions", "rewards"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e300])
+def test_values_that_are_not_finite_are_placed(name, value):
+    given = {key: STEPS.copy() for key in ("observations", "actions", "rewards")}
+    given[name][3] = value
+    with pytest.raises(InputError, match=f"{name}, row 3"):
+        Dataset.from_arrays(**given)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rewards": STEPS[:5]}, "rewards has 5 rows, but observations has 6"),
+        ({"observations": [[1], [1, 2]] * 3}, "rows of different sizes"),
+        ({"observations": list("abcdef")}, "must be numbers"),
+        ({"observations": []}, "is empty"),
+        ({"terminals": STEPS}, "terminals, row 2: 2.0 is not 0 or 1"),
+        ({"timeouts": np.ones(6)}, "no transition is usable"),
+        ({"action_space": spaces.Discrete(2)}, "is not among the 2 choices"),
+        ({"action_space": spaces.Box(-1, 1, (2,))}, "an action has 1 numbers"),
+    ],
+)
+def test_bad_arrays(change, message):
+    with pytest.raises(InputError, match=message):
+        Dataset.from_arrays(**{"observations": STEPS, "actions": STEPS, "rewards": STEPS} | change)
+
+
+@pytest.mark.parametrize(("bound", "message"), [(2, "beyond the bounds"), (20, "under 60%")])
+def test_actions_that_do_not_fit_their_bounds_are_flagged(bound, message):
+    dataset = Dataset.from_arrays(STEPS, STEPS, STEPS, action_space=spaces.Box(-bound, bound, (1,)))
+    assert message in find_warnings(dataset)[0]
+
+
+def test_unmarked_resets_and_runs_of_end_flags_are_flagged():
+    walk, ones = np.arange(3000.0) % 1000, np.ones(3000)
+    assert "jump in 2 steps" in find_warnings(Dataset.from_arrays(walk, walk, walk))[0]
+    assert "have one step" in find_warnings(Dataset.from_arrays(ones, walk, walk, walk > 900))[0]
+
+
+def test_subsampling_draws_whole_episodes_at_random():
+    dataset = toy_dataset()
+    draws = [dataset.subsample(20, seed) for seed in range(8)]
+    assert all(
+        draw.n_transitions <= 20 and set(draw.returns) <= set(dataset.returns) for draw in draws
+    )
+    assert len({draw.fingerprint for draw in draws}) > 1

@@ -73,7 +73,10 @@ def test_unsupported_unsettled_and_broken_candidates():
     (faithful, contrary, broken), _ = estimate_values(
         dataset, candidates, FQE(**SMALL | {"train_steps": 20, "critic_learning_rate": 0.03})
     )
-    assert [warning.partition(":")[0] for warning in faithful.warnings] == ["unsettled"]
+    assert [warning.partition(":")[0] for warning in faithful.warnings] == [
+        "diverging",
+        "unsettled",
+    ]
     assert contrary.warnings[-1].startswith("unsupported") and np.isnan(broken.values).all()
 
 

@@ -39,7 +39,8 @@ from tf_agents.drivers import py_driver
 from tf_agents.policies import py_tf_eager_policy
 env, rewards = Pendulum(), []
 policy = py_tf_eager_policy.SavedModelPyTFEagerPolicy("policy", load_specs_from_pbtxt=True)
-py_driver.PyDriver(env, policy, [lambda step: rewards.append(step.reward)], max_episodes=1).run(env.reset())
+observers = [lambda step: rewards.append(step.reward)]
+py_driver.PyDriver(env, policy, observers, max_episodes=1).run(env.reset())
 print(sum(rewards))
 """
 
@@ -103,7 +104,7 @@ def test_replay_buffers_and_records_become_datasets(bc_run, tmp_path, monkeypatc
     )
 
     # TF-Agents' own encoder cannot write on NumPy 2.
-    def feature(shape, dtype, **options):
+    def feature(shape, dtype, *options):
         kind, holder = (
             ("float_list", tf.train.FloatList)
             if dtype == np.float32

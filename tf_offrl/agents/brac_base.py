@@ -107,7 +107,10 @@ class BRACAgent(Agent):
         name = type(self.settings).__name__
         remedy = f"Raise {name}.alpha, or lower {name}.actor_learning_rate."
         if self.settings.value_penalty and metrics.get("q_mean", 0) < 0:
-            remedy = f"The penalty may outweigh the rewards: set {name}.value_penalty=False. Otherwise raise {name}.alpha."
+            remedy = (
+                f"The penalty may outweigh the rewards: set {name}.value_penalty=False. "
+                f"Otherwise raise {name}.alpha."
+            )
         return value_range_warnings(metrics, self.task, self.settings.discount, remedy)
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor, use_q: bool = True) -> Metrics:

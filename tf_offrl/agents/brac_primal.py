@@ -42,7 +42,8 @@ class BRACPrimal(BRACSettings):
     def check(self) -> None:
         if not self.behavior_run and not self.behavior_steps:
             raise InputError(
-                "BRACPrimal would have a random behaviour model. Set behavior_steps or behavior_run."
+                "BRACPrimal would have a random behaviour model. "
+                "Set behavior_steps or behavior_run."
             )
         both = self.cloning_steps + self.warm_start_steps
         self.require_within_run("behavior_steps + warm_start_steps", both)
@@ -91,7 +92,7 @@ class BRACPrimalAgent(BRACAgent):
         policy_key, behavior_key = key.split(2)
         raw = policy.sample_raw(policy_key, settings.n_div_samples)
         if settings.divergence_name == "kl":
-            # Both densities are taken before tanh, where the Jacobians cancel and nothing is clipped.
+            # Both densities are taken before tanh: the Jacobians cancel, and nothing is clipped.
             return tf.reduce_mean(policy.raw_log_prob(raw) - behavior.raw_log_prob(raw), axis=1)
         cloned = behavior.sample(behavior_key, settings.n_div_samples)
         mmd = squared_mmd(tf.tanh(raw), cloned, "laplacian", settings.mmd_sigma)

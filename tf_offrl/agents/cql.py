@@ -99,7 +99,7 @@ class CQLAgent(Agent):
         }
         # All three gradients are taken before any variable moves.
         taken = [(optimizer, *gradients([optimizer], loss)) for optimizer, loss in losses.items()]
-        metrics = {}
+        metrics: Metrics = {}
         for optimizer, (found,), diagnostics in taken:
             apply(optimizer, found)
             metrics |= diagnostics

@@ -17,7 +17,10 @@ def summarize(run: "Run") -> None:
     if data := run.info["dataset"]:
         lines.append(f"  {'the data':<{width}}  return {data['return_mean']:9.1f}")
     for row in rows:
-        line = f"  {row['policy']:<{width}}  return {row['return_mean']:9.1f} ± {row['return_std']:.1f}"
+        line = (
+            f"  {row['policy']:<{width}}  return {row['return_mean']:9.1f} ± "
+            f"{row['return_std']:.1f}"
+        )
         line += f" over {len(row['returns'])} episodes"
         if row["normalized_score"] is not None:
             line += f", normalised {row['normalized_score']:.1f}"

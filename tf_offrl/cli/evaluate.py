@@ -7,6 +7,7 @@ from absl import flags
 from tf_offrl.cli import shared_flags
 from tf_offrl.cli.tables import print_table
 from tf_offrl.core import console
+from tf_offrl.runs.directory import Row
 from tf_offrl.runs.experiment import MAX_SEED
 
 
@@ -28,7 +29,8 @@ def run(values: flags.FlagValues) -> None:
     from tf_offrl.runs.evaluating import evaluate_run
     from tf_offrl.runs.run import Run
 
-    opened, rows = Run(root_dir), []
+    opened = Run(root_dir)
+    rows: list[Row] = []
     with console.Progress(
         "evaluating", len(opened.choose_steps(values.checkpoint)), "checkpoints"
     ) as progress:

@@ -35,8 +35,10 @@ def run(values: flags.FlagValues) -> None:
         overwrite=values.overwrite,
     )
     console.say(
-        f"Exported {described['agent']}'s policy {described['policy']} at step {described['step']:,} to {output}\n"
-        f"Reloaded, its actions differ from the checkpoint's by at most {described['largest_difference']:.1g}."
+        f"Exported {described['agent']}'s policy {described['policy']} at step "
+        f"{described['step']:,} to {output}\n"
+        "Reloaded, its actions differ from the checkpoint's by at most "
+        f"{described['largest_difference']:.1g}."
     )
     for name, entry in described["inputs"].items():
         console.say(f"  input   {name}: float32 {['batch', *entry['shape']]}".replace("'", ""))

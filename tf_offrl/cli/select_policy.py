@@ -70,7 +70,8 @@ def run(values: flags.FlagValues) -> None:
         }
         print_table(columns, text_columns=("run", "policy", "warnings"))
     console.say(
-        f"\nEstimates are values at discount {settings.discount:g}, not episode returns. Their range "
+        f"\nEstimates are values at discount {settings.discount:g}, not episode returns. "
+        "Their range "
         "leaves out any bias that the critics share."
     )
     for line in [

@@ -71,7 +71,7 @@ class WindowRequest:
 
 @dataclasses.dataclass(frozen=True)
 class Windows:
-    """Consecutive steps, [batch, horizon, size], and the return from the first to the episode's end."""
+    """Consecutive steps, [batch, horizon, size], and the return to the episode's end."""
 
     observations: tf.Tensor
     actions: tf.Tensor

@@ -1,7 +1,6 @@
 """Frozen dataclasses whose fields are described, typed and range-checked."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import os
@@ -57,7 +56,7 @@ class Settings:
     """Checks every field on construction. Override `check` for rules that join fields."""
 
     def __post_init__(self) -> None:
-        hints = _type_hints(type(self))
+        hints = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
             name = f"{type(self).__name__}.{field.name}"
             value = _convert(name, getattr(self, field.name), hints[field.name])
@@ -72,11 +71,6 @@ class Settings:
 
     def values(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-
-@functools.cache
-def _type_hints(settings_class: type) -> dict[str, Any]:
-    return typing.get_type_hints(settings_class)
 
 
 def _convert(name: str, value: Any, hint: Any) -> Any:

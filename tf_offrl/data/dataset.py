@@ -115,7 +115,8 @@ class Dataset:
                 room -= self.lengths[episode]
         if not chosen:
             raise InputError(
-                f"n_train is {n_steps:,}, but the shortest episode has {self.lengths.min():,} steps."
+                f"n_train is {n_steps:,}, but the shortest episode has "
+                f"{self.lengths.min():,} steps."
             )
         kept = np.sort(chosen)
         steps = arrays.spans(self.starts[kept], self.lengths[kept])

@@ -1,4 +1,4 @@
-"""Prioritised replay's sum tree, wide and shallow so that compiled code walks it in a few gathers."""
+"""Prioritised replay's sum tree, wide and shallow so that a draw takes few gathers."""
 
 import numpy as np
 import tensorflow as tf

@@ -224,7 +224,7 @@ def _cut_at_limit(ends: np.ndarray, limit: int) -> int:
     before, start = ends.sum(), 0
     for last in np.flatnonzero(ends):
         ends[start + limit - 1 : last : limit] = True
-        start = last + 1
+        start = int(last) + 1
     return int(ends.sum() - before)
 
 

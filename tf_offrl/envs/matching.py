@@ -38,7 +38,7 @@ def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
     elif not actions.labels and not task.actions.labels:
         logged = _adopt_actions(dataset, task.actions)[0].actions
     if task.actions.discrete:
-        fits = logged.ndim == 1 and np.isin(logged, task.actions.values).all()
+        fits = logged.ndim == 1 and bool(np.isin(logged, task.actions.values).all())
         fits = fits and set(actions.labels) <= set(task.actions.labels)
     else:
         fits = logged.shape[1:] == (task.actions.size,)

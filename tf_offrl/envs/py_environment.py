@@ -12,7 +12,7 @@ from tf_offrl.data.readers.trajectories import action_space_of
 
 
 class FromPyEnvironment(gymnasium.Env):
-    """It ignores seeds, which that interface lacks, and leaves closing to the environment's owner."""
+    """It ignores seeds, which that interface lacks, and leaves closing to the owner."""
 
     def __init__(self, environment: Any) -> None:
         if environment.batched:

@@ -38,12 +38,9 @@ def observation_parts(layout: ObservationLayout, observation: Any) -> list[np.nd
 
 
 def env_action(env: gymnasium.Env, action: np.ndarray) -> Any:
-    space = env.action_space
-    return (
-        int(action)
-        if space.shape == () and space.dtype.kind == "i"
-        else action.reshape(space.shape)
-    )  # type: ignore[union-attr,arg-type]
+    if isinstance(env.action_space, gymnasium.spaces.Discrete):
+        return int(action)
+    return action.reshape(env.action_space.shape or ())
 
 
 def play(

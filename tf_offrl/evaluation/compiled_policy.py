@@ -57,7 +57,7 @@ class CompiledPolicy:
         self, parts: Sequence[np.ndarray], state: Sequence[tf.Tensor], seed: tuple[int, int]
     ) -> dict[str, np.ndarray]:
         explain = tf.function(
-            lambda: self.actor.explain(parts, self._nested(state), Key.at(*np.int64(seed))),  # type: ignore[misc]
+            lambda: self.actor.explain(parts, self._nested(state), Key.at(*np.array(seed))),
             autograph=False,
         )
         return {name: value.numpy() for name, value in explain().items()}

@@ -27,7 +27,8 @@ class StackedCritics(Network):
         self, n_candidates: int, n_members: int, sizes: Sequence[int], rng: np.random.Generator
     ) -> None:
         super().__init__()
-        kernels, biases = [], []
+        kernels: list[keras.Variable] = []
+        biases = []
         for n_in, n_out in itertools.pairwise(sizes):
             limit = (0.173 if len(kernels) == len(sizes) - 2 else 1) / np.sqrt(n_in)
             drawn = rng.uniform(-limit, limit, (n_members, n_in, n_out))

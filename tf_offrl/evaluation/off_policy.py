@@ -108,7 +108,7 @@ def _advance(learner: Learner, stop: int, progress: console.Progress) -> None:
 
 
 def _with_clock(dataset: Dataset, horizon: int) -> Dataset:
-    """For a task that ends at a fixed step: the critic sees the time, and nothing follows the end."""
+    """For a task that ends at a fixed step: the critic sees the time, and nothing follows."""
     if dataset.lengths.max() > horizon:
         raise InputError(
             f"FQE.horizon is {horizon}, but an episode has {dataset.lengths.max()} steps."
@@ -135,7 +135,7 @@ def _draw_actions(
     """Drawn once: [rows, candidates, draws, size] everywhere, and with more draws at the starts."""
     problem, layout = agent.problem, dataset.action_layout
     shape = (len(dataset.observations), len(candidates), problem.n_draws, layout.size)
-    require_memory(4 * np.prod(shape), "The candidates' actions", "Lower FQE.n_train.")
+    require_memory(4 * float(np.prod(shape)), "The candidates' actions", "Lower FQE.n_train.")
     everywhere = arrays.aligned_zeros(shape, np.float32)
     n_start_draws = 1 if problem.n_draws == 1 else _DRAWS_A_START
     at_starts = np.zeros((len(starts), agent.n_stacked, n_start_draws, layout.size), np.float32)
@@ -163,7 +163,7 @@ def _draw_actions(
 def _start_values(
     agent: FQEAgent, dataset: Dataset, starts: np.ndarray, actions: np.ndarray
 ) -> np.ndarray:
-    """[candidates, members]: Q at the episodes' first states, averaged with each member's weights."""
+    """[candidates, members]: Q at the first states, averaged with each member's weights."""
     first = units.observation_to_agent(
         agent.problem.task, dataset.observations[dataset.observation_starts[starts]]
     )

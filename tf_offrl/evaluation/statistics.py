@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import stats
 
 _REDRAWS = 50_000
 
 
-def spearman(estimates: ArrayLike, truths: ArrayLike) -> float:
+def spearman(estimates: Sequence[float], truths: Sequence[float]) -> float:
     """NaN if either is constant."""
     if np.ptp(estimates) == 0 or np.ptp(truths) == 0:
         return float("nan")
     return float(stats.spearmanr(estimates, truths).statistic)
 
 
-def regret(estimates: ArrayLike, truths: ArrayLike, k: int = 1) -> float:
+def regret(estimates: Sequence[float], truths: Sequence[float], k: int = 1) -> float:
     """The best true value, less the best among the k highest estimates."""
     chosen = np.argsort(-np.asarray(estimates), kind="stable")[:k]
     return float(np.max(truths) - np.asarray(truths)[chosen].max())

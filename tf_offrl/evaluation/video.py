@@ -24,7 +24,8 @@ def save_video(
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    env, frames = recipe.make("rgb_array"), []
+    env = recipe.make("rgb_array")
+    frames: list[Image.Image] = []
 
     def capture(stepped: list[int]) -> None:
         if len(frames) >= _MOST_FRAMES:

@@ -45,6 +45,7 @@ def largest_difference(actor: Actor, reloaded: Sequence[Reloaded]) -> float:
     errors = np.abs([call(parts).reshape(N_PROBES, -1) - expected for call in reloaded])
     if not (errors <= (0 if layout.discrete else _TOLERANCE * layout.half_width)).all():
         raise TrainingError(
-            f"The export's actions differ from the checkpoint's by {errors.max():.3g}, so it was not kept."
+            f"The export's actions differ from the checkpoint's by {errors.max():.3g}, so "
+            "it was not kept."
         )
     return float(errors.max())

@@ -18,7 +18,7 @@ Reloaded = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 def input_names(layout: ObservationLayout) -> list[str]:
     """`observation`, or a name for each key, in the letters that TensorFlow allows."""
-    names = []
+    names: list[str] = []
     for part in layout.parts:
         name = "".join(c if c.isascii() and c.isalnum() else "_" for c in part.name)
         name = name if name[:1].isalpha() else f"observation_{name}".rstrip("_")

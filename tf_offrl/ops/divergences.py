@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def dual_divergence(name: str, of_policy: tf.Tensor, of_logged: tf.Tensor) -> tf.Tensor:
-    """From a discriminator's outputs: a lower bound on KL(policy || behaviour), or Wasserstein-1."""
+    """From a discriminator: a lower bound on KL(policy || behaviour), or Wasserstein-1."""
     if name == "w":
         return of_policy - of_logged
     return 1 + tf.math.log(tf.nn.softplus(of_policy) + 1e-8) - tf.nn.softplus(of_logged)
@@ -22,7 +22,7 @@ def gradient_penalty(score: Callable[[tf.Tensor], tf.Tensor], action: tf.Tensor)
 
 
 def squared_mmd(x: tf.Tensor, y: tf.Tensor, kernel: str, bandwidth: float) -> tf.Tensor:
-    """Between [batch, n, size] samples, over all pairs, with the kernel exp(-distance / bandwidth)."""
+    """Between [batch, n, size] samples, over all pairs, with k = exp(-distance / bandwidth)."""
     distance = {"laplacian": tf.abs, "gaussian": tf.square}[kernel]
 
     def mean_kernel(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

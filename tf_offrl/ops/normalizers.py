@@ -10,7 +10,7 @@ from tf_offrl.core.task import Statistics
 
 @dataclasses.dataclass(frozen=True)
 class Normalizer:
-    """`gaussian` gives mean 0 and spread 1, `limits` gives [-1, 1]. A constant maps to 0 and back."""
+    """`gaussian` gives mean 0 and spread 1, `limits` gives [-1, 1]. A constant gives 0."""
 
     centre: np.ndarray
     spread: np.ndarray

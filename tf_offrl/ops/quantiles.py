@@ -6,7 +6,7 @@ import tensorflow as tf
 def quantile_loss(
     values: tf.Tensor, fractions: tf.Tensor, targets: tf.Tensor, masses: tf.Tensor, kappa: float
 ) -> tf.Tensor:
-    """One loss a row: summed over the [batch, n] quantiles, averaged over the [batch, m] targets."""
+    """Per row: summed over the [batch, n] quantiles, averaged over the [batch, m] targets."""
     errors = targets[:, None, :] - values[:, :, None]
     # The loss is linear in the error given these two factors, and so is its gradient. Writing it
     # that way leaves the backward pass nothing of size n * m to do.

@@ -51,7 +51,7 @@ def _coefficients(n: int, order: int) -> np.ndarray:
         change = np.expm1(log_ratio[source] - log_ratio[target])
         return noise[target] / noise[source], -signal[target] * change
 
-    rows = []
+    rows: list[tuple[float, ...]] = []
     for i in range(n):
         # Odd turns finish a second-order move, whose midpoint was the turn before.
         if order == 2 and i % 2 and i < n - 1:

@@ -63,7 +63,8 @@ class RunDirectory:
             lock.acquire()
         except filelock.Timeout:
             raise InputError(
-                f"Another process is training in {self.path}. Wait for it, or use another --root_dir."
+                f"Another process is training in {self.path}. "
+                "Wait for it, or use another --root_dir."
             ) from None
         except OSError as error:
             raise InputError(f"Cannot use {self.path} as the run's directory: {error}") from error

@@ -101,6 +101,8 @@ class _Reader(gin.config.ParserDelegate):
             for statement in config_parser.ConfigParser(text, self):
                 with _blaming(place(statement.location.line_num)):
                     self._apply(statement, place(statement.location.line_num), folder)
+        except InputError as error:  # Gin appends lines of its own to errors in references.
+            raise InputError(str(error).splitlines()[0]) from None
         except (SyntaxError, tokenize.TokenError) as error:
             raise InputError(
                 f"{place(getattr(error, 'lineno', None) or text.count(chr(10)) + 1)}: "

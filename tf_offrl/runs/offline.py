@@ -31,10 +31,12 @@ def train(
     `settings` are the other fields of gin's Experiment, such as `env_name` and `seed`.
     """
     given = dataset if isinstance(dataset, Dataset) else None
-    source = given.source if given else dataset
-    return run_offline(
-        Experiment(agent=agent, dataset=source, root_dir=root_dir, **settings), given
-    )  # type: ignore[arg-type]
+    settings |= {
+        "agent": agent,
+        "dataset": given.source if given else dataset,
+        "root_dir": root_dir,
+    }
+    return run_offline(Experiment(**settings), given)
 
 
 def run_offline(experiment: Experiment, dataset: Dataset | None = None) -> Run:

@@ -105,7 +105,8 @@ def _met_target(config: dict[str, Any], curve: Sequence[Row]) -> bool:
 
 def _with_labels(results: list[Result]) -> list[Result]:
     """Runs are pooled only if nothing but the seed differs, so labels show whatever else does."""
-    sources, values = collections.defaultdict(set), collections.defaultdict(set)
+    sources: dict[str, set[tuple[Any, ...]]] = collections.defaultdict(set)
+    values = collections.defaultdict(set)
     for result in results:
         sources[result.dataset] |= {result.source} - {()}
         for name in {

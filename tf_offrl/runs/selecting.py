@@ -121,7 +121,8 @@ def _candidates(
                 steps.append(run.restore(agent, choice))
             except InputError as error:
                 console.warn(f"{error}. Skipping it.")
-        for label in policies or [None]:
+        labels: list[str | None] = [*policies] or [None]
+        for label in labels:
             actor = Actor(agent, run.task, label)
             if actor.stateful:
                 raise InputError(

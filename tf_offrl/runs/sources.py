@@ -147,7 +147,8 @@ def _with_bounds(dataset: Dataset, experiment: Experiment) -> Dataset:
     for side, given in (("low", experiment.action_low), ("high", experiment.action_high)):
         if given is not None and len(given) not in (1, layout.size):
             raise InputError(
-                f"Experiment.action_{side} has {len(given)} numbers, but an action has {layout.size}."
+                f"Experiment.action_{side} has {len(given)} numbers, but an action "
+                f"has {layout.size}."
             )
         sides[side] = tuple(np.broadcast_to(given or getattr(layout, side), layout.size).tolist())
     if (np.array(sides["low"]) > sides["high"]).any():

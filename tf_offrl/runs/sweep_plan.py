@@ -42,6 +42,7 @@ def plan_sweep(
     environments = (
         list(env_names) if len(env_names) > 1 else [*env_names, None][:1] * max(len(datasets), 1)
     )
+    sources: list[str | None] = [*datasets] or [None]
     jobs, used = [], set()
     for agent_file in agent_files:
         agent = type(gin_parsing.parse([agent_file]).agent).__name__
@@ -50,7 +51,7 @@ def plan_sweep(
         )
         used |= {*fixed, *grid}
         for (dataset, env_name), choice, seed in itertools.product(
-            zip(datasets or [None], environments, strict=True),
+            zip(sources, environments, strict=True),
             itertools.product(*map(_choices, grid)),
             seeds,
         ):

@@ -1,7 +1,7 @@
 """One phase, compiled: a single call samples and runs many updates."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,12 @@ class CompiledPhase:
         self._sampler, self._strategy, self._seed = sampler, strategy, seed
         self._shapes: dict[str, tuple[int, ...]] = {}
         cycle = phase.update if isinstance(phase.update, Sequence) else [phase.update]
-        self._cycle = [functools.partial(self._distributed_step, update) for update in cycle]
+        self._cycle: list[Any] = [
+            functools.partial(self._distributed_step, update) for update in cycle
+        ]
         self._sums: Any = None
         if tf.config.functions_run_eagerly():
-            self._run: Callable[..., Any] = self._run_eagerly
+            self._run: Any = self._run_eagerly
             return
         whole = jit_compile and not is_distributed(strategy)
         step_spec = tf.TensorSpec([], tf.int32)

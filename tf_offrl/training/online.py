@@ -47,6 +47,7 @@ class OnlineLearner(Learner):
         self._first_env_step = first_env_step
         self._n_env_steps = self._n_episodes = 0
         self._finished_returns: list[float] = []
+        self._state: list[tf.Tensor] = []
         self._begin_episode()
 
     def advance(self, stop: int) -> None:

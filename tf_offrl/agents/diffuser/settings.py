@@ -83,14 +83,16 @@ class Diffuser(AgentSettings):
         if self.horizon % factor:
             raise InputError(
                 f"Diffuser.horizon is {self.horizon}, which the U-Net cannot halve "
-                f"{len(multipliers) - 1} times. Use a multiple of {factor}, or fewer width_multipliers."
+                f"{len(multipliers) - 1} times. "
+                f"Use a multiple of {factor}, or fewer width_multipliers."
             )
         if self.kernel_size % 2 == 0 or self.width % 2:
             raise InputError("Diffuser.kernel_size must be odd, and Diffuser.width even.")
         deepest = self.width * multipliers[-1]
         if self.width % self.n_groups or (self.steps_with_value and deepest % (4 * self.n_groups)):
             raise InputError(
-                f"Diffuser.n_groups ({self.n_groups}) must divide the width ({self.width}) and, for "
+                f"Diffuser.n_groups ({self.n_groups}) must divide the width "
+                f"({self.width}) and, for "
                 f"the value network, a quarter of the widest level ({deepest})."
             )
         if self.clip_denoised and self.normalizer != "limits":
@@ -119,7 +121,8 @@ class Diffuser(AgentSettings):
             or (state.stop - state.start, goal.stop - goal.start) != (2 * n, n)
         ):
             raise InputError(
-                f"Diffuser.mode='goal' needs Dict observations with a 'desired_goal' of {n} numbers "
+                "Diffuser.mode='goal' needs Dict observations with a "
+                f"'desired_goal' of {n} numbers "
                 f"and an 'observation' of {2 * n}, position then velocity. These are: "
                 f"{task.observations.describe()}."
             )

@@ -108,7 +108,7 @@ class QuantileAgent(Agent):
         found, metrics = gradients(self.optimizers, lambda: self.loss(batch, key))
         n_encoder = len(self.critic.encoder.trainable_variables)
         parts = {"encoder": found[0][:n_encoder], "head": found[0][n_encoder:]}
-        parts |= {"proposal": group for group in found[1:]}
+        parts["proposal"] = found[1] if len(found) > 1 else []
         metrics |= {
             f"grad_norm_{name}": tf.linalg.global_norm(part) for name, part in parts.items() if part
         }

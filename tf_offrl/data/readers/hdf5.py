@@ -53,7 +53,8 @@ def _d3rlpy_1(file: h5py.File, path: Path) -> Rows:
     require_memory(8 * (actions.size + terminals.size + ends.size), f"{path}: its arrays")
     if terminals.size != ends.size:
         raise InputError(
-            f"{path}: terminals has {terminals.size:,} rows, but episode_terminals has {ends.size:,}."
+            f"{path}: terminals has {terminals.size:,} rows, but episode_terminals "
+            f"has {ends.size:,}."
         )
     if "discrete_action" in file:
         actions = _typed(actions[:], discrete=bool(file["discrete_action"][()]))

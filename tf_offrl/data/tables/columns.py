@@ -137,10 +137,7 @@ def _recognized(role: str, names: Sequence[str]) -> list[str]:
     """An exact name, or failing that for a vector, numbered columns, or ones like obs_speed."""
     patterns = [(r"{}s?", squash)]
     if role in _VECTORS:
-        words = lambda name: (
-            re.sub(r"[\W_]+", "_", name.casefold()).replace("next_", "next").replace("new_", "new")
-        )  # noqa: E731
-        patterns += [(r"{}s?[0-9]+", squash), (r"{}s?_(?!prob|log|dist|mask|space)\w+", words)]
+        patterns += [(r"{}s?[0-9]+", squash), (r"{}s?_(?!prob|log|dist|mask|space)\w+", _words)]
     for pattern, simplify in patterns:
         for usual in _USUAL_NAMES[role]:
             found = [name for name in names if re.fullmatch(pattern.format(usual), simplify(name))]
@@ -149,3 +146,8 @@ def _recognized(role: str, names: Sequence[str]) -> list[str]:
                     : None if role in _VECTORS else 1
                 ]
     return []
+
+
+def _words(name: str) -> str:
+    """Lower case, with one underscore between words, except after "next" or "new"."""
+    return re.sub(r"^(next|new)_", r"\1", re.sub(r"[\W_]+", "_", name.casefold()))

@@ -126,7 +126,8 @@ def _json_lines(path: Path, settings: TableColumns) -> Sheet:
 
 
 def _json_records(text: str, path: Path) -> list[dict[str, Any]]:
-    decoder, records, position = json.JSONDecoder(), [], 0
+    records: list[dict[str, Any]] = []
+    decoder, position = json.JSONDecoder(), 0
     while True:
         while position < len(text) and (text[position].isspace() or text[position] in ",\ufeff"):
             position += 1

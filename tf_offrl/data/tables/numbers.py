@@ -1,4 +1,4 @@
-"""Reading cells as numbers and flags. A cell that is not one becomes NaN, for the caller to report."""
+"""Reading cells as numbers and flags. A cell that is not one becomes NaN."""
 
 from collections.abc import Mapping
 

@@ -44,7 +44,8 @@ def order_rows(
         )
         if (rows != other).any():
             raise InputError(
-                f"{place(int(rows[(rows != other).argmax()]))}: the date could have its day or its month "
+                f"{place(int(rows[(rows != other).argmax()]))}: "
+                "the date could have its day or its month "
                 "first, and the order of the rows depends on it. Set TableColumns.day_first."
             )
     ordering = Ordering(rows, np.append(np.diff(episodes[rows]) != 0, True), [], [])
@@ -95,6 +96,7 @@ def _cut_by_time(
     if not has_dates and len(inside) and (inside == 1).mean() > 0.5 and (inside > 1).any():
         first = place(int(ordering.rows[np.flatnonzero((gaps > 1) & ~cuts)[0]]))
         ordering.warnings.append(
-            f"Step numbers skip in {(inside > 1).sum():,} places, first after {first}. Episodes were cut there."
+            f"Step numbers skip in {(inside > 1).sum():,} places, first after {first}. "
+            "Episodes were cut there."
         )
         cuts |= gaps > 1

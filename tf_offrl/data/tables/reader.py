@@ -65,7 +65,9 @@ def _read_shards(
     place: Path, files: Sequence[Path], settings: TableColumns
 ) -> tuple[Cells, Roles, list[str], Callable[[int], str]]:
     shards: list[Cells] = []
-    paths, notes, roles = [], [], {}
+    paths: list[Path] = []
+    notes: list[str] = []
+    roles: Roles = {}
     for path in files:
         sheet = open_sheet(path, settings)
         found = find_roles(sheet.names, settings, str(path))
@@ -152,7 +154,8 @@ def _typed_actions(
         discrete = n_values <= _MOST_GUESSED_CHOICES
         taken, other = ("choices", "continuous") if discrete else ("amounts", "discrete")
         notes.append(
-            f"The actions are {n_values:,} different whole numbers, read as {taken}. Otherwise, set "
+            f"The actions are {n_values:,} different whole numbers, read as {taken}. "
+            "Otherwise, set "
             f"TableColumns.action_type={other!r}."
         )
     return (
@@ -169,18 +172,21 @@ def _ending_warnings(
     if squash(flag) in ("done", "dones") and not ignore_done:
         if "timeout" not in roles:
             return [
-                f'The column "{flag}" cannot tell a time limit from the end of the task. It was read '
+                f'The column "{flag}" cannot tell a time limit from the end of the task. '
+                "It was read "
                 "as a termination. If it marks time limits, set Experiment.ignore_done=True."
             ]
         if n_both := int((arrays["terminal"] & arrays["timeout"]).sum()):
             return [
-                f'{n_both:,} rows have both "{flag}" and "{roles["timeout"][0]}" set, and were read as '
+                f'{n_both:,} rows have both "{flag}" and "{roles["timeout"][0]}" set, '
+                "and were read as "
                 "terminations. If they are time limits, set Experiment.ignore_done=True."
             ]
     if dataset.n_episodes == 1 and not {"terminal", "timeout", "episode", "episode_start"} & set(
         roles
     ):
         return [
-            "No column marks episodes, so all rows were read as one. Set TableColumns.episode if one does."
+            "No column marks episodes, so all rows were read as one. "
+            "Set TableColumns.episode if one does."
         ]
     return []

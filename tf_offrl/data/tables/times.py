@@ -13,7 +13,8 @@ from tf_offrl.data.tables.sheet import Column
 
 _DATE = (
     r"(?i)^(?P<a>\d{1,4})[./-] ?(?P<b>\d{1,2})[./-] ?(?P<c>\d{1,4})"
-    r"(?:[ T,]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?)?$"
+    r"(?:[ T,]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?)?$"
 )
 _EPOCH = datetime.datetime(2000, 1, 1)
 

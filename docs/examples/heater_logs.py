@@ -1,0 +1,34 @@
+"""Writes heater.csv: a room heated by an operator who overshoots and undershoots."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+COMFORTABLE = 21.0
+
+
+def step(room: float, outside: float, power: float) -> tuple[float, float]:
+    """The temperature ten minutes later, and the reward: comfort, less the cost of power."""
+    room += 0.03 * power - 0.08 * (room - outside)
+    return room, -abs(room - COMFORTABLE) - 0.002 * power
+
+
+def main(path: Path = Path("heater.csv")) -> None:
+    rng = np.random.default_rng(0)
+    with path.open("w", newline="") as file:
+        log = csv.writer(file)
+        log.writerow(["Day", "Minute", "Room (C)", "Outside (C)", "Power (%)", "Reward"])
+        for day in range(200):
+            room, outside = rng.uniform(12, 26), rng.uniform(-5, 12)
+            for minute in range(0, 1000, 10):
+                power = float(np.clip(rng.normal(45 + 2 * (COMFORTABLE - room), 30), 0, 100))
+                following, reward = step(room, outside, power)
+                log.writerow(
+                    [day, minute, *(f"{value:.3f}" for value in (room, outside, power, reward))]
+                )
+                room = following
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""The manual's own commands and examples."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_offrl
+from tests.support import PROJECT, script
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_gin_files_exist(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for name in re.findall(r"gin_configs/[\w/]+\.gin", text):
+        assert (PROJECT / name).exists(), name
+
+
+@pytest.mark.learning
+def test_the_tutorial_ends_with_a_policy_that_holds_the_temperature(cli, tmp_path):
+    shutil.copytree(PROJECT / "docs/examples", tmp_path / "docs/examples")
+    blocks = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs/tutorial.md").read_text(), re.DOTALL)
+    commands = [
+        shlex.split(line) for block in blocks for line in block.replace("\\\n", " ").splitlines()
+    ]
+    heater = runpy.run_path(commands[0][1], run_name="__main__")
+    for _, program, *flags in commands[1:]:
+        cli(program.removeprefix("run/").removesuffix(".py"), *flags)
+    loaded = tf.saved_model.load("heater_policy")
+    room, errors = 14.0, []
+    for _ in range(40):
+        power = loaded.signatures["serving_default"](observation=tf.constant([[room, 2.0]]))[
+            "action"
+        ]
+        room, _ = heater["step"](room, 2.0, float(power[0, 0]))
+        errors.append(abs(room - 21))
+    assert len(commands) == 5 and np.mean(errors[10:]) < 0.5
+
+
+def test_an_agent_from_outside_the_package_trains_and_reloads(cli):
+    actions = np.linspace(-1, 1, 500)
+    np.savez(
+        "log.npz",
+        obs=np.zeros(500),
+        action=actions,
+        reward=-((actions - 0.5) ** 2),
+        terminated=np.ones(500),
+    )
+    gin_file = PROJECT / "docs/examples/my_agent.gin"
+    cli("train_offline", f"--gin_file={gin_file}", "--dataset=log.npz", "--root_dir=run")
+    assert abs(tf_offrl.load_policy("run")([0.0])[0] - 0.5) < 0.1
+    shutil.copy(gin_file.with_suffix(".py"), ".")
+    subprocess.run([*script("export_policy"), "--root_dir=run", "--output=policy"], check=True)

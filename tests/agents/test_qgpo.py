@@ -118,8 +118,8 @@ def test_a_trained_agent_tilts_a_two_mode_bandit_as_theory_says():
     rng = np.random.default_rng(0)
     actions = rng.normal(np.tile([-0.5, 0.5], 2000), 0.1)
     settings = rl.QGPO(
-        train_steps=7000,
-        behavior_steps=4000,
+        train_steps=5000,
+        behavior_steps=2500,
         q_steps=1000,
         reward_tune="none",
         beta=1.5,
@@ -127,10 +127,11 @@ def test_a_trained_agent_tilts_a_two_mode_bandit_as_theory_says():
         context_size=32,
         critic_layers=(32,),
         guidance_layers=(32, 32),
-        behavior_batch_size=1024,
-        behavior_learning_rate=2e-4,
+        behavior_batch_size=512,
+        behavior_learning_rate=3e-3,
+        cosine_decay=True,
         critic_learning_rate=3e-3,
-        guidance_learning_rate=1e-3,
+        guidance_learning_rate=3e-3,
         update_rate=0.1,
     )
     agent = (

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -11,7 +12,7 @@ from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import DerivedColumn, TransitionRequest, Transitions
 from tf_offrl.core.errors import InputError
-from tf_offrl.core.optimize import blend, every, minimize
+from tf_offrl.core.optimize import Optimizer, blend, every, minimize
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task
@@ -48,6 +49,9 @@ class QGPO(AgentSettings):
     behavior_learning_rate: float = fields.learning_rate(1e-4)
     critic_learning_rate: float = fields.learning_rate(3e-4)
     guidance_learning_rate: float = fields.learning_rate(3e-4)
+    cosine_decay: bool = setting(
+        False, "Decay the behaviour and guidance rates to 0, for short runs."
+    )
     beta: float = setting(3.0, "The policy is the behaviour times exp(beta Q).", at_least=0)
     beta_q: float = setting(1.0, "How far the backup leans to the best support action.", at_least=0)
     n_support: int = setting(16, "Behaviour actions drawn for each observation.", at_least=2)
@@ -76,9 +80,17 @@ class QGPOAgent(Agent):
             lambda: Critics(task, settings.critic_layers, settings.n_critics, rng)
         )
         self.guidance = GuidanceNetwork(task, settings.guidance_layers, rng)
-        self.behavior_optimizer = settings.optimizer_for("behavior", self.behavior)
+        self.behavior_optimizer = self._optimizer("behavior", settings.behavior_steps)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
-        self.guidance_optimizer = settings.optimizer_for("guidance", self.guidance)
+        self.guidance_optimizer = self._optimizer(
+            "guidance", settings.train_steps - settings.behavior_steps
+        )
+
+    def _optimizer(self, name: str, n_steps: int) -> Optimizer:
+        rate = getattr(self.settings, f"{name}_learning_rate")
+        if self.settings.cosine_decay:  # The sampler magnifies the noise of the last steps.
+            rate = keras.optimizers.schedules.CosineDecay(rate, max(n_steps, 1))
+        return self.settings.optimizer_for(name, getattr(self, name), learning_rate=rate)
 
     def phases(self) -> list[Phase]:
         settings = self.settings

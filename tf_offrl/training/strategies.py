@@ -1,6 +1,7 @@
 """Choosing the devices that train."""
 
 import contextlib
+import functools
 import os
 
 import tensorflow as tf
@@ -13,15 +14,26 @@ def make_strategy(name: str, *, jit_compile: bool) -> tf.distribute.Strategy:
     if name == "multi_worker":
         if "TF_CONFIG" not in os.environ:
             raise InputError("Experiment.strategy='multi_worker' needs the TF_CONFIG variable.")
-        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        strategy = _multi_worker()
     else:
         gpus = tf.config.list_logical_devices("GPU")
         if name == "single" or (name == "auto" and len(gpus) < 2):
             return tf.distribute.get_strategy()
         devices = gpus or tf.config.list_logical_devices("CPU")
-        strategy = tf.distribute.MirroredStrategy([device.name for device in devices])
+        strategy = _mirrored(tuple(device.name for device in devices))
     strategy.compile_gradients = jit_compile  # Read by `minimize`.
     return strategy
+
+
+# A process keeps one of each: a second strategy would reuse the first one's collective keys.
+@functools.cache
+def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    return tf.distribute.MirroredStrategy(list(devices))
+
+
+@functools.cache
+def _multi_worker() -> tf.distribute.Strategy:
+    return tf.distribute.MultiWorkerMirroredStrategy()
 
 
 def is_distributed(strategy: tf.distribute.Strategy) -> bool:

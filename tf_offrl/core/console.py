@@ -23,7 +23,8 @@ class Progress:
     def __init__(self, label: str, total: int, unit: str, done: int = 0) -> None:
         self.label, self.total, self.unit = label, total, unit
         self._done = self._first = done
-        self._started = self._last_line = time.monotonic()
+        self._started: float | None = None
+        self._last_line = time.monotonic()
         self._bar = None
         if sys.stderr.isatty():
             self._bar = tqdm(
@@ -48,6 +49,8 @@ class Progress:
         if self._bar is not None:
             self._bar.set_description_str(self.label, refresh=False)
             self._bar.update(amount)
+        elif self._started is None:  # The first piece of work includes compiling.
+            self._first, self._started = self._done, now
         elif amount and self._done < self.total and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             rate = (self._done - self._first) / (now - self._started)

@@ -35,8 +35,8 @@ class CompiledPhase:
             functools.partial(self._distributed_step, update) for update in cycle
         ]
         self._sums: Any = None
+        self._run: Any = self._run_in_python
         if tf.config.functions_run_eagerly():
-            self._run: Any = self._run_eagerly
             return
         whole = jit_compile and not is_distributed(strategy)
         step_spec = tf.TensorSpec([], tf.int32)
@@ -46,6 +46,8 @@ class CompiledPhase:
         ]
         for step in self._cycle:
             self._note_shapes(step.structured_outputs)
+        if len(cycle) > 1 and is_distributed(strategy):
+            return  # A branch inside a graph's loop cannot capture mirrored variables.
         self._run = tf.function(self._run_loop, jit_compile=whole, autograph=False)
         self._run = self._run.get_concrete_function(
             tf.TensorSpec([2], tf.int32), tf.TensorSpec(self._zeros().shape)
@@ -90,7 +92,7 @@ class CompiledPhase:
 
         return tf.while_loop(unfinished, advance, (span[0], sums), parallel_iterations=1)
 
-    def _run_eagerly(self, span: tf.Tensor, sums: tf.Tensor) -> Any:
+    def _run_in_python(self, span: tf.Tensor, sums: tf.Tensor) -> Any:
         step, stop = span.numpy().tolist()
         while step < stop and np.isfinite(sums).all():
             metrics = self._cycle[step % len(self._cycle)](tf.constant(step))

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -148,7 +149,7 @@ def test_the_quick_start_beats_its_data_and_survives_kill_9(cli, tmp_path):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.05)
         process.kill()
-        assert process.stderr.readline().startswith(b"Data: ")  # And none of TensorFlow's noise.
+        assert not re.search(rb"^[IWE]0000|WARNING|tensorflow", process.stderr.read(), re.M)
     assert "Resuming" in cli("train_offline", *flags, "--root_dir=killed").err
     unbroken, killed = rl.Run("unbroken"), rl.Run("killed")
     assert (

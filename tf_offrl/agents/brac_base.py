@@ -41,6 +41,7 @@ class BRACSettings(AgentSettings):
     actor_learning_rate: float = fields.learning_rate(3e-5)
     critic_learning_rate: float = fields.learning_rate(1e-3)
     alpha_learning_rate: float = fields.learning_rate(1e-3)
+    cosine_decay: bool = setting(False, "Decay the actor's rate along a cosine of train_steps.")
     actor_weight_decay: float = fields.weight_decay()
     critic_weight_decay: float = fields.weight_decay()
     alpha: float = setting(1.0, "Weight of the divergence; it must outweigh Q.", at_least=0)
@@ -64,7 +65,12 @@ class BRACAgent(Agent):
             lambda: Critics(task, settings.critic_layers, settings.n_critics, rng, GLOROT)
         )
         self.alpha, self.alpha_entropy = Scalar(settings.alpha), Scalar(settings.alpha_entropy)
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor, epsilon=1e-7)
+        self.actor_optimizer = settings.optimizer_for(
+            "actor",
+            self.actor,
+            epsilon=1e-7,
+            decay_steps=settings.train_steps * settings.cosine_decay,
+        )
         self.critic_optimizer = settings.optimizer_for("critic", self.critics, epsilon=1e-7)
         self.alpha_optimizer = settings.optimizer_for("alpha", self.alpha, epsilon=1e-7)
         self.entropy_optimizer = settings.optimizer_for("alpha", self.alpha_entropy, epsilon=1e-7)

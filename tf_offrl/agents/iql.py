@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import ClassVar
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -78,10 +77,9 @@ class IQLAgent(Agent):
             lambda: Critics(task, settings.critic_layers, settings.n_critics, rng, _INIT)
         )
         self.value = MLP(task.observations.size, settings.value_layers, 1, rng, _INIT)
-        cosine = keras.optimizers.schedules.CosineDecay(
-            settings.actor_learning_rate, settings.train_steps
+        self.actor_optimizer = settings.optimizer_for(
+            "actor", self.actor, decay_steps=settings.train_steps
         )
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor, learning_rate=cosine)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
         self.value_optimizer = settings.optimizer_for("value", self.value)
 

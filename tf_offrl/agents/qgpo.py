@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -87,10 +86,9 @@ class QGPOAgent(Agent):
         )
 
     def _optimizer(self, name: str, n_steps: int) -> Optimizer:
-        rate = getattr(self.settings, f"{name}_learning_rate")
-        if self.settings.cosine_decay:  # The sampler magnifies the noise of the last steps.
-            rate = keras.optimizers.schedules.CosineDecay(rate, max(n_steps, 1))
-        return self.settings.optimizer_for(name, getattr(self, name), learning_rate=rate)
+        # The sampler magnifies the noise that a constant rate leaves in the weights.
+        decay_steps = n_steps if self.settings.cosine_decay else 0
+        return self.settings.optimizer_for(name, getattr(self, name), decay_steps=decay_steps)
 
     def phases(self) -> list[Phase]:
         settings = self.settings

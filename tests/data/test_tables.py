@@ -70,6 +70,10 @@ SAVED_OTHERWISE = {
     "blank rows": CLEAN.replace("\n10,0", "\n\n,,,,,,,\n  \n10,0"),
     "trailing separators": CLEAN.replace("café\n", "café,\n"),
     "repeated header": csv_text(ROWS[:3]) + csv_text(ROWS[3:]),
+    "negatives in brackets": re.sub(r"-([\d.]+)", r"(\1)", CLEAN),
+    "trailing minus": re.sub(r"-([\d.]+)", r"\1-", CLEAN),
+    "full-width digits": CLEAN.replace("1200.5", "１２００．５"),
+    "code fence": f"```csv\n{CLEAN}```\n",
     "upper case": CLEAN.upper(),
     "words for flags": csv_text(
         with_column("terminated", ["FALSE", "no", "True", "false", "0.0", "F"])

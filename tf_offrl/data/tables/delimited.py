@@ -90,8 +90,8 @@ def _find_header(head: str, settings: TableColumns, path: Path) -> tuple[str, in
 
 
 def _is_filler(cells: list[str], names: list[str]) -> bool:
-    """A blank row, a one-cell comment, or the header again where files were joined."""
-    is_comment = bool(cells) and cells[0].startswith("#") and len(cells) != len(names)
+    """A blank row, a comment or code fence, or the header again where files were joined."""
+    is_comment = bool(cells) and cells[0].startswith(("#", "```")) and len(cells) != len(names)
     return not any(cells) or is_comment or cells == names
 
 

@@ -56,7 +56,7 @@ def to_numbers(column: Column, decimal: str) -> np.ndarray:
         return column if column.dtype.kind in "biuf" else np.full(len(column), np.nan)
     if is_text(column):
         column = pc.utf8_trim_whitespace(column)
-        is_list = pc.match_substring_regex(column[:100], r"^[\[(].*[\])]$|^\[")
+        is_list = pc.match_substring_regex(column[:100], r"^\[|^\(.*,[\s)]")
         if not (len(column) and _mask(is_list).mean() > 0.5):
             return _parse(column, decimal)
         entries = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r"[\[\](),;\s]+", " "))
@@ -88,7 +88,11 @@ def _parse(column: pa.Array, decimal: str) -> np.ndarray:
         except pa.ArrowInvalid:
             pass
     other = "," if decimal == "." else "."
-    plain = pc.if_else(pc.match_substring_regex(column, _pattern(decimal)), column, None)
+    # Accounting formats write a negative number in brackets, or with its minus last.
+    plain = pc.replace_substring_regex(
+        pc.utf8_normalize(column, "NFKC"), r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"
+    )
+    plain = pc.if_else(pc.match_substring_regex(plain, _pattern(decimal)), plain, None)
     plain = pc.replace_substring_regex(plain, f"^[+]|[{other}{_SPACES}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), "\u2212", "-")
     values = np.array(pc.cast(plain, pa.float64()).fill_null(np.nan))

@@ -105,12 +105,13 @@ def test_replay_buffers_and_records_become_datasets(bc_run, tmp_path, monkeypatc
 
     # TF-Agents' own encoder cannot write on NumPy 2.
     def feature(shape, dtype, *options):
-        kind, holder = (
-            ("float_list", tf.train.FloatList)
-            if dtype == np.float32
-            else ("int64_list", tf.train.Int64List)
-        )
-        return lambda value: tf.train.Feature(**{kind: holder(value=np.ravel(value).tolist())})
+        def encode(value):
+            flat = np.ravel(value)
+            if flat.dtype == np.float32:
+                return tf.train.Feature(float_list=tf.train.FloatList(value=flat.tolist()))
+            return tf.train.Feature(bytes_list=tf.train.BytesList(value=[flat.tobytes()]))
+
+        return encode
 
     monkeypatch.setattr(module("utils.example_encoding"), "_get_feature_encoder", feature)
     records = module("utils.example_encoding_dataset").TFRecordObserver(

@@ -38,8 +38,13 @@ class Optimizer:
         self.keras_optimizer.build(self.trained)
 
     def penalty(self) -> tf.Tensor:
-        kernels = [variable for variable in self.trained if variable.name == "kernel"]
-        return self.weight_decay * tf.add_n([tf.reduce_sum(tf.square(k)) for k in kernels])
+        return self.weight_decay * squared_kernels(self.trained)
+
+
+def squared_kernels(variables: Sequence[keras.Variable]) -> tf.Tensor:
+    """The sum of the squared kernel entries, which leaves out biases."""
+    kernels = [variable for variable in variables if variable.name == "kernel"]
+    return tf.add_n([tf.reduce_sum(tf.square(kernel)) for kernel in kernels])
 
 
 Gradients = list[tf.Tensor]

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.core.optimize import squared_kernels
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.networks.initializers import FAN_IN, Init
 
@@ -31,8 +32,7 @@ class Network(keras.Layer):
         return self.call(*inputs, **options)
 
     def kernel_norm(self) -> tf.Tensor:
-        kernels = [variable for variable in self.variables if variable.name == "kernel"]
-        return tf.add_n([tf.reduce_sum(tf.square(kernel)) for kernel in kernels])
+        return squared_kernels(self.variables)
 
 
 class Scalar(Network):

@@ -1,75 +1,130 @@
-"""Times our agents beside DI-engine's, at equal sizes, taking turns within one run.
+"""Times our agents beside their peers, at equal sizes, taking turns within one run.
 
-Usage: python benchmarks/speed.py [--peer_python=PATH] [--rounds=5] [workload ...]
+Usage: python benchmarks/speed.py [--rounds=5] [--peers=FOLDER] [workload ...]
 """
 
 import argparse
 import contextlib
+import json
 import statistics
 import subprocess
 import sys
+import time
 import venv
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 HERE = Path(__file__).parent
-# Our workload, and what it is compared with.
+PEER_PACKAGES = {"d3rlpy": ["d3rlpy==2.8.1"], "di_engine": ["di-engine==0.5.3", "setuptools<70"]}
+D3RLPY_AGENTS = ("bc", "bcq", "bear", "sac", "td3_bc", "iql", "rebrac", "cql", "qrdqn")
+DI_ENGINE_WORKLOADS = (
+    *("fqf", "diffuser", "diffuser_action"),
+    *("qgpo_behavior", "qgpo_guidance", "qgpo_action"),
+)
+# Our workload, and the library and workload that it is compared with.
 PAIRS = {
-    "qgpo_action": ("di_engine", "qgpo_action"),
-    "diffuser_update": ("di_engine", "diffuser_update"),
-    "diffuser_action": ("di_engine", "diffuser_action"),
-    "fqf_update": ("di_engine", "fqf_update"),
-    "fqf_prioritized_update": ("ours", "fqf_update"),
+    **{name: ("d3rlpy", name) for name in D3RLPY_AGENTS},
+    **{name: ("di_engine", name) for name in DI_ENGINE_WORKLOADS},
+    **{name: ("ours", f"{name}_without_xla") for name in ("brac_dual", "brac_primal")},
+    "fqf_prioritized": ("ours", "fqf"),
+    "load_policy_action": ("d3rlpy", "predict"),
+    "tflite_action": ("d3rlpy", "predict"),
 }
 
 
-def peer_environment() -> Path:
-    folder = HERE / ".peers" / "di_engine"
-    python = folder / "bin" / "python"
-    if not (folder / "ready").exists():
-        venv.create(folder, with_pip=True)
-        for packages in (["torch==2.13.0"], ["di-engine==0.5.3", "setuptools<70"]):
+def python_of(library: str, peers: Path) -> str:
+    """Installs a peer in an environment of its own, unless one that has it is there."""
+    if library == "ours":
+        return sys.executable
+    python = peers / library / "bin" / "python"
+    if not (peers / library / "ready").exists():
+        venv.create(peers / library, with_pip=True)
+        for packages in (["torch==2.13.0"], PEER_PACKAGES[library]):
             subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
-        (folder / "ready").touch()
-    return python
+        (peers / library / "ready").touch()
+    return str(python)
 
 
-def milliseconds(worker: subprocess.Popen, workload: str) -> float:
+@contextlib.contextmanager
+def started(library: str, workload: str, peers: Path) -> Iterator[subprocess.Popen]:
+    command = [python_of(library, peers), str(HERE / f"workloads_{library}.py"), workload]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as one:
+        yield one
+
+
+def ask(worker: subprocess.Popen, request: str) -> Any:
     assert worker.stdin and worker.stdout
-    print(workload, file=worker.stdin, flush=True)
+    if request != "peak_mib":  # A worker says that unasked, once it is ready.
+        print(request, file=worker.stdin, flush=True)
     for line in worker.stdout:
-        if line.startswith("ms "):
-            return float(line.split()[1])
-    raise RuntimeError(f"The worker died in {workload}.")
+        if line.startswith("answer "):
+            return json.loads(line.removeprefix("answer "))[request]
+    raise RuntimeError(f"The worker died: {worker.args!r}")
+
+
+def product_rate() -> float:
+    """FLOP/s of NumPy's BLAS on large square matrices, at its best."""
+    matrix, times = np.ones((2048, 2048), "f4"), []
+    for _ in range(20):
+        began = time.perf_counter()
+        matrix @ matrix
+        times.append(time.perf_counter() - began)
+    return 2 * 2048**3 / min(times)
+
+
+def compare(workload: str, n_rounds: int, peers: Path, rate: float) -> tuple[float, str]:
+    """The median of each round's ratio, and a row of the table."""
+    library, theirs = PAIRS[workload]
+    with started("ours", workload, peers) as ours, started(library, theirs, peers) as other:
+        memory = " / ".join(f"{ask(worker, 'peak_mib'):,.0f}" for worker in (ours, other))
+        rounds = [(ask(ours, "ms"), ask(other, "ms")) for _ in range(n_rounds)]
+        flops = ask(ours, "flops")
+    our_times, their_times = zip(*rounds, strict=True)
+    ratio = statistics.median(b / a for a, b in rounds)
+    share = f"{flops / (statistics.median(our_times) / 1000) / rate:.0%}" if flops else ""
+    beside = library if theirs == workload else f"{library} {theirs}"
+    cells = (
+        workload,
+        spread(our_times),
+        beside,
+        spread(their_times),
+        f"{ratio:.2f}",
+        share,
+        memory,
+    )
+    return ratio, f"| {' | '.join(cells)} |"
+
+
+def spread(times: tuple[float, ...]) -> str:
+    median, low, high = (
+        f"{float(f'{value:.3g}'):g}" for value in (statistics.median(times), min(times), max(times))
+    )
+    return f"{median} ({low} to {high})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(PAIRS))
-    parser.add_argument("--peer_python", type=Path, help="A Python that has DI-engine already.")
+    parser.add_argument("--peers", type=Path, default=HERE / ".peers", help="Their environments.")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    pythons = {"ours": sys.executable, "di_engine": options.peer_python or peer_environment()}
-    with contextlib.ExitStack() as stack:
-        workers = {}
-        for name, python in pythons.items():
-            command = [str(python), str(HERE / f"workloads_{name}.py")]
-            started = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-            )
-            workers[name] = stack.enter_context(started)
-        print("| workload | ms | beside | its ms | times faster |\n|---|---:|---|---:|---:|")
-        for workload in options.workloads:
-            peer, theirs = PAIRS[workload]
-            rounds = [
-                (milliseconds(workers["ours"], workload), milliseconds(workers[peer], theirs))
-                for _ in range(options.rounds)
-            ]
-            ours, other = (
-                f"{statistics.median(times):.4g} ({min(times):.4g} to {max(times):.4g})"
-                for times in zip(*rounds, strict=True)
-            )
-            ratio = statistics.median(b / a for a, b in rounds)
-            print(f"| {workload} | {ours} | {peer} {theirs} | {other} | {ratio:.2f} |", flush=True)
+    if unknown := set(options.workloads) - set(PAIRS):
+        parser.error(f"There is no workload {min(unknown)}. Choose from {', '.join(PAIRS)}.")
+    for workload in options.workloads:
+        python_of(PAIRS[workload][0], options.peers)
+    rate, ratios = product_rate(), {}
+    print(f"Matrix products run at {rate / 1e9:.0f} GFLOP/s.\n")
+    print("| workload | ms | beside | its ms | times faster | share of rate | peak MiB |")
+    print("|---|---:|---|---:|---:|---:|---:|")
+    for workload in options.workloads:
+        ratios[workload], row = compare(workload, options.rounds, options.peers, rate)
+        print(row, flush=True)
+    if set(D3RLPY_AGENTS) <= set(ratios):
+        mean = statistics.geometric_mean(ratios[name] for name in D3RLPY_AGENTS)
+        print(f"\nGeometric mean against d3rlpy's updates: {mean:.2f}")
 
 
 if __name__ == "__main__":

@@ -11,12 +11,49 @@ from worker import Workload, serve
 N_OBSERVATIONS, N_ACTIONS, HORIZON, BATCH = 17, 6, 32, 64
 
 
-def qgpo_action() -> Workload:
+def qgpo() -> QGPO:
     critic = {"alpha": 3, "q_alpha": 1}
-    model = QGPO(
+    return QGPO(
         EasyDict(device="cpu", obs_dim=N_OBSERVATIONS, action_dim=N_ACTIONS, qgpo_critic=critic)
     )
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def qgpo_action() -> Workload:
+    model = qgpo()
     return lambda: len(model.select_actions(np.zeros((1, N_OBSERVATIONS), "f4"), 15, 1.0))
+
+
+def qgpo_behavior() -> Workload:
+    model = qgpo()
+    optimizer = torch.optim.Adam(model.score_model.parameters(), 1e-4)
+    states, actions = torch.randn(4096, N_OBSERVATIONS), torch.rand(4096, N_ACTIONS)
+
+    def work() -> int:
+        descend(optimizer, model.score_model_loss_fn(actions, states))
+        return 1
+
+    return work
+
+
+def qgpo_guidance() -> Workload:
+    model = qgpo()
+    critics, guidance = (torch.optim.Adam(n.parameters(), 3e-4) for n in (model.q.q0, model.q.qt))
+    states, following = torch.randn(2, 256, N_OBSERVATIONS)
+    support, next_support = torch.rand(2, 256, 16, N_ACTIONS)
+    actions, rewards, ends = torch.rand(256, N_ACTIONS), torch.randn(256, 1), torch.zeros(256, 1)
+
+    def work() -> int:
+        descend(critics, model.q_loss_fn(actions, states, rewards, following, ends, next_support))
+        descend(guidance, model.qt_loss_fn(states, support))
+        return 1
+
+    return work
 
 
 def planner() -> PlanDiffuser:
@@ -39,7 +76,7 @@ def planner() -> PlanDiffuser:
     )
 
 
-def diffuser_update() -> Workload:
+def diffuser() -> Workload:
     model = planner()
     optimizers = [
         torch.optim.Adam(part.model.parameters(), 2e-4) for part in (model.diffuser, model.value)
@@ -53,9 +90,7 @@ def diffuser_update() -> Workload:
             model.value_loss(plans, given, returns, steps),
         )
         for optimizer, (loss, _) in zip(optimizers, losses, strict=True):
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            descend(optimizer, loss)
         return 1
 
     return work
@@ -71,7 +106,7 @@ def diffuser_action() -> Workload:
     return work
 
 
-def fqf_update() -> Workload:
+def fqf() -> Workload:
     config = FQFPolicy.default_config()
     config.update(cuda=False, nstep=1)
     config.model = EasyDict(
@@ -97,9 +132,5 @@ def fqf_update() -> Workload:
 
 
 if __name__ == "__main__":
-    serve(
-        {
-            maker.__name__: maker
-            for maker in (qgpo_action, diffuser_update, diffuser_action, fqf_update)
-        }
-    )
+    makers = (qgpo_action, qgpo_behavior, qgpo_guidance, diffuser, diffuser_action, fqf)
+    serve({maker.__name__: maker for maker in makers})

@@ -4,6 +4,13 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import functools
+import math
+import re
+import statistics
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import tensorflow as tf
 from worker import Workload, serve
@@ -14,44 +21,101 @@ from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.data.store import Store
 from tf_offrl.evaluation.loaded_policy import LoadedPolicy
+from tf_offrl.export import tflite
 from tf_offrl.training.learner import Learner
+
+# Each agent's defaults, less any phase before the one to time, and the updates in one call.
+UPDATES = {
+    "bc": (tf_offrl.BC(), 500),
+    "bcq": (tf_offrl.BCQ(), 10),
+    "bear": (tf_offrl.BEAR(warmup_steps=0), 10),
+    "sac": (tf_offrl.SAC(), 50),
+    "td3_bc": (tf_offrl.TD3BC(), 100),
+    "iql": (tf_offrl.IQL(), 50),
+    "rebrac": (tf_offrl.ReBRAC(), 10),
+    "cql": (tf_offrl.CQL(), 3),
+    "qrdqn": (tf_offrl.QRDQN(), 500),
+    "fqf": (tf_offrl.FQF(), 100),
+    "fqf_prioritized": (tf_offrl.FQF(prioritized_replay=True), 100),
+    "qgpo_behavior": (tf_offrl.QGPO(), 2),
+    "qgpo_guidance": (tf_offrl.QGPO(behavior_steps=0), 4),
+    "diffuser": (tf_offrl.Diffuser(), 3),
+    "brac_dual": (tf_offrl.BRACDual(warm_start_steps=0), 20),
+    "brac_primal": (tf_offrl.BRACPrimal(behavior_steps=1, warm_start_steps=0), 20),
+}
 
 
 def random_dataset(settings: AgentSettings) -> tf_offrl.Dataset:
     rng, discrete = np.random.default_rng(0), not settings.takes_continuous_actions
-    n = 1_001_000 if discrete else 10_000
+    # QGPO would take minutes to draw support actions for many rows.
+    n = {"FQF": 1_001_000, "QGPO": 500}.get(type(settings).__name__, 100_100)
     actions = rng.integers(0, 4, n) if discrete else rng.uniform(-1, 1, (n, 6))
     observations, ends = rng.normal(size=(n, 8 if discrete else 17)), np.arange(n) % 1001 == 1000
     return tf_offrl.Dataset.from_arrays(observations, actions, rng.normal(size=n), timeouts=ends)
 
 
-def updates(settings: AgentSettings, n_a_call: int) -> Workload:
-    dataset = random_dataset(settings)
-    task = describe_task(dataset, settings)
-    learner = Learner(
-        settings.build(task, 0), Store.of(dataset, task), tf.distribute.get_strategy(), seed=0
-    )
+class Updates:
+    def __init__(self, settings: AgentSettings, n_a_call: int, jit_compile: bool = True) -> None:
+        dataset = random_dataset(settings)
+        task, strategy = describe_task(dataset, settings), tf.distribute.get_strategy()
+        agent, store = settings.build(task, 0), Store.of(dataset, task)
+        self._learner = Learner(agent, store, strategy, seed=0, jit_compile=jit_compile)
+        self._n_a_call = n_a_call
+        if self._learner.phase_end == 1:  # BRAC primal refuses to skip its cloning altogether.
+            self._learner.advance(1)
 
-    def work() -> int:
-        learner.advance(learner.step + n_a_call)
-        return n_a_call
+    def __call__(self) -> int:
+        self._learner.advance(self._learner.step + self._n_a_call)
+        return self._n_a_call
 
-    return work
+    def flops(self) -> float:
+        """Of the matrix products in one update, once XLA has dropped the unused and repeated."""
+        steps = [tf.function(step, jit_compile=True) for step in self._learner._current()._cycle]
+        return statistics.mean(
+            product_flops(step.experimental_get_compiler_ir(tf.constant(0))("optimized_hlo"))
+            for step in steps
+        )
+
+
+def product_flops(hlo: str) -> int:
+    shapes: dict[str, list[int]] = {}
+    total = 0
+    for name, sizes, rest in re.findall(r"(%[\w.-]+) = f32\[([\d,]*)\]\S* (.*)", hlo):
+        shapes[name] = [int(size) for size in sizes.split(",") if size]
+        if product := re.match(r"dot\((%[\w.-]+),.*lhs_contracting_dims=\{(\d+)\}", rest):
+            total += 2 * math.prod(shapes[name]) * shapes[product[1]][int(product[2])]
+    return total
+
+
+def actor(settings: AgentSettings) -> Actor:
+    task = describe_task(random_dataset(settings), settings)
+    return Actor(settings.build(task, 0), task)
 
 
 def actions(settings: AgentSettings) -> Workload:
-    task = describe_task(random_dataset(settings), settings)
-    policy, observation = LoadedPolicy(Actor(settings.build(task, 0), task)), np.zeros(17, "f4")
+    policy, observation = LoadedPolicy(actor(settings)), np.zeros(17, "f4")
     return lambda: len(policy(observation)[None])
+
+
+def tflite_actions() -> Workload:
+    with tempfile.TemporaryDirectory() as folder:
+        tflite.save(actor(tf_offrl.TD3BC()), Path(folder, "policy.tflite"))
+        runner = tflite.open_interpreter(Path(folder, "policy.tflite")).get_signature_runner()
+    observation = np.zeros((1, 17), "f4")
+    return lambda: len(runner(observation=observation)["action"])
 
 
 if __name__ == "__main__":
     serve(
         {
+            **{name: functools.partial(Updates, *given) for name, given in UPDATES.items()},
+            **{
+                f"{name}_without_xla": functools.partial(Updates, UPDATES[name][0], 1, False)
+                for name in ("brac_dual", "brac_primal")
+            },
             "qgpo_action": lambda: actions(tf_offrl.QGPO()),
-            "diffuser_update": lambda: updates(tf_offrl.Diffuser(), 3),
             "diffuser_action": lambda: actions(tf_offrl.Diffuser()),
-            "fqf_update": lambda: updates(tf_offrl.FQF(), 100),
-            "fqf_prioritized_update": lambda: updates(tf_offrl.FQF(prioritized_replay=True), 100),
+            "load_policy_action": lambda: actions(tf_offrl.TD3BC()),
+            "tflite_action": tflite_actions,
         }
     )

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_offrl.core import replicas
 from tf_offrl.core.agent import Metrics
+from tf_offrl.core.compiling import compiled
 
 _TAKES_EPSILON = ("adam", "adamw", "adamax", "nadam", "rmsprop", "adagrad", "adadelta", "lamb")
 
@@ -36,6 +37,10 @@ class Optimizer:
         optimizer_class = type(keras.optimizers.get(name))
         self.keras_optimizer = optimizer_class(learning_rate=learning_rate, **options)
         self.keras_optimizer.build(self.trained)
+
+    def learning_rate(self) -> tf.Tensor:
+        """The rate of the next step."""
+        return tf.convert_to_tensor(self.keras_optimizer.learning_rate)
 
     def penalty(self) -> tf.Tensor:
         return self.weight_decay * squared_kernels(self.trained)
@@ -79,7 +84,7 @@ def gradients(
 
     if getattr(tf.distribute.get_strategy(), "compile_gradients", False):
         # Replicas synchronise in the optimiser's step, which XLA cannot hold.
-        return tf.function(forward_and_backward, jit_compile=True, autograph=False)()
+        return compiled(forward_and_backward)()
     return forward_and_backward()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.core.compiling import compiled
 from tf_offrl.core.memory import require_memory
 from tf_offrl.core.task import Task
 from tf_offrl.data import arrays
@@ -60,7 +61,7 @@ class ReplayBuffer(Store):
         super().__init__(task, observations, columns, n_rows)
         self.tree = PriorityTree(capacity, n_rows) if prioritized else None
         self._n_dropped, self._n_rows, self._n_frames = 0, n_rows, n_frames
-        self._write = tf.function(self._write_step, jit_compile=True, autograph=False)
+        self._write = compiled(self._write_step)
 
     def add(
         self,

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_offrl.core.acting import Actor
 from tf_offrl.core.agent import State
+from tf_offrl.core.compiling import compiled
 from tf_offrl.core.random import Key
 from tf_offrl.envs.stepping import Act
 
@@ -74,5 +75,5 @@ class CompiledPolicy:
 
         if tf.config.functions_run_eagerly():
             return step
-        compiled = tf.function(step, jit_compile=self._jit_compile, autograph=False)
-        return compiled.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs))
+        function = compiled(step, jit_compile=self._jit_compile)
+        return function.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs))

@@ -59,15 +59,25 @@ class Dense(Network):
         self.bias = self.weight("bias", init.bias(rng, (n_in, n_out)))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return project(inputs, self.kernel) + self.bias
+        return project(inputs, self.kernel, self.bias)
 
 
-def project(inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
+def project(inputs: tf.Tensor, kernel: Any, bias: Any = None) -> tf.Tensor:
     """One matrix product over all the leading axes."""
-    if inputs.shape.rank == 2:
-        return tf.matmul(inputs, kernel)
-    rows = tf.matmul(tf.reshape(inputs, (-1, kernel.shape[0])), kernel)
-    return tf.reshape(rows, [*shape_of(inputs)[:-1], kernel.shape[1]])
+    flat = inputs.shape.rank == 2
+    rows = tf.matmul(inputs if flat else tf.reshape(inputs, (-1, kernel.shape[0])), kernel)
+    if bias is not None:
+        rows += repeat_row(tf.convert_to_tensor(bias), rows.shape[0])
+    return rows if flat else tf.reshape(rows, [*shape_of(inputs)[:-1], kernel.shape[1]])
+
+
+def repeat_row(row: tf.Tensor, n: int | None) -> tf.Tensor:
+    """`row`, to combine with each of n rows.
+
+    The gradient of a broadcast is a sum down columns, which XLA runs slowly on a CPU. The gradient
+    of this product is another product, while the product itself compiles to the broadcast.
+    """
+    return row if n is None or n < 64 else tf.matmul(tf.ones([n, 1]), row[None])
 
 
 class LayerNorm(Network):

@@ -45,7 +45,7 @@ class Conv1D(Dense):
         )
         padded = tf.pad(inputs, [[0, 0], [reach, reach], [0, 0]])
         copies = [padded[:, tap : tap + length : self.stride] for tap in range(first, stop)]
-        return project(tf.concat(copies, axis=-1), kernel) + self.bias
+        return project(tf.concat(copies, axis=-1), kernel, self.bias)
 
 
 class Upsample(Network):

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_offrl.core import console
 from tf_offrl.core.acting import Actor
+from tf_offrl.core.compiling import compiled
 from tf_offrl.core.errors import InputError, TrainingError
 from tf_offrl.core.random import Key
 from tf_offrl.data.dataset import Dataset
@@ -142,7 +143,7 @@ def _compile(actor: Actor, seed: int) -> Any:
     def act(rows: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:
         return actor.step_flat(rows, {}, Key.at(seed, counter, "selection"))[0]
 
-    return tf.function(act, jit_compile=True, autograph=False)
+    return compiled(act)
 
 
 def _at_checkpoint(run: Run, agent: Any, step: int, act: Any, first: Run) -> Any:

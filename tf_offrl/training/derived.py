@@ -1,5 +1,6 @@
 """Computing a derived column over every stored observation."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tf_offrl.core import console, units
 from tf_offrl.core.batches import DerivedColumn
+from tf_offrl.core.compiling import compiled
 from tf_offrl.core.memory import require_memory
 from tf_offrl.core.random import Key
 from tf_offrl.data import arrays
@@ -33,7 +35,7 @@ def compute_column(
     """Depends only on the weights and the seed, so a resumed run gets the same values again."""
     n_rows = store.observation_capacity
 
-    @tf.function(jit_compile=jit_compile, autograph=False)
+    @functools.partial(compiled, jit_compile=jit_compile)
     def chunk(start: tf.Tensor) -> tf.Tensor:
         stored = store.observation(start + tf.range(_CHUNK_ROWS))
         assert column.compute is not None

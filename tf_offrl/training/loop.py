@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.core.agent import PRIORITIES, Metrics, Phase, Update
+from tf_offrl.core.compiling import compiled
 from tf_offrl.core.errors import TrainingError
 from tf_offrl.core.random import Key
 from tf_offrl.training.strategies import is_distributed
@@ -48,7 +49,7 @@ class CompiledPhase:
             self._note_shapes(step.structured_outputs)
         if len(cycle) > 1 and is_distributed(strategy):
             return  # A branch inside a graph's loop cannot capture mirrored variables.
-        self._run = tf.function(self._run_loop, jit_compile=whole, autograph=False)
+        self._run = compiled(self._run_loop, jit_compile=whole)
         self._run = self._run.get_concrete_function(
             tf.TensorSpec([2], tf.int32), tf.TensorSpec(self._zeros().shape)
         )

@@ -37,7 +37,12 @@ class QuantileAgent(Agent):
 
         self.critic, self.target_critic = with_target(network)
         self.optimizers = [
-            settings.optimizer_for("critic", self.critic, epsilon=0.01 / settings.batch_size)
+            settings.optimizer_for(
+                "critic",
+                self.critic,
+                epsilon=0.01 / settings.batch_size,
+                decay_steps=settings.train_steps * settings.cosine_decay,
+            )
         ]
         self.head = EvenFractions(settings.n_quantiles)
         if isinstance(settings, IQN):
@@ -115,10 +120,8 @@ class QuantileAgent(Agent):
         for name, optimizer, group in zip(
             ("critic", "proposal"), self.optimizers, found, strict=False
         ):
+            metrics[f"{name}_learning_rate"] = optimizer.learning_rate()
             apply(optimizer, group)
-            metrics[f"{name}_learning_rate"] = tf.constant(
-                getattr(settings, f"{name}_learning_rate")
-            )
         blend(
             self.target_critic,
             self.critic,

@@ -32,6 +32,7 @@ class QuantileSettings(AgentSettings):
     )
     critic_layers: tuple[int, ...] = fields.layers(64)
     critic_learning_rate: float = fields.learning_rate(1e-4)
+    cosine_decay: bool = setting(False, "Decay the critic's rate along a cosine of train_steps.")
     kappa: float = setting(1.0, "Where the Huber loss turns linear.", above=0)
     double_q: bool = setting(True, "Choose the backup's action with the online network.")
     cql_alpha: float = setting(

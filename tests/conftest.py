@@ -27,9 +27,10 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def private_minari_root(tmp_path_factory):
+def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("minari")))
+        patch.setenv("TF_OFFRL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

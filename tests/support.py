@@ -1,8 +1,11 @@
 """Small datasets and stand-ins that many tests share."""
 
+import contextlib
 import dataclasses
 import importlib.util
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -33,6 +36,25 @@ def real_file(name):
     if not path.exists():
         pytest.skip(f"{name} is not here")
     return path
+
+
+def run_isolated(scenario, *arguments):
+    """Runs a function in a new process whose network holds nothing but its own loopback."""
+    prefixes = [["unshare", "-n"], ["unshare", "-rn"]] if shutil.which("unshare") else []
+    usable = [
+        p for p in prefixes if not subprocess.run([*p, "true"], capture_output=True).returncode
+    ]
+    if not usable:
+        pytest.skip("needs unshare -n")
+    command = [sys.executable, "-m", "tests.isolated", scenario.__module__, scenario.__name__]
+    environment = {**os.environ, "PYTHONPATH": str(PROJECT)}
+    done = subprocess.run(
+        [*usable[0], *command, *map(str, arguments)],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
 
 
 def script(name):
@@ -148,9 +170,11 @@ class Setup:
         return self
 
 
-def set_up(settings, dataset, *, strategy=None, jit_compile=True, seed=0):
+def set_up(settings, dataset, *, strategy=None, jit_compile=True, seed=0, streamed=False):
     strategy, task = strategy or tf.distribute.get_strategy(), describe_task(dataset, settings)
     settings.check_task(task)
     with strategy.scope():
-        agent, store = settings.build(task, seed), Store.of(dataset, task)
+        agent = settings.build(task, seed)
+    with contextlib.nullcontext() if streamed else strategy.scope():
+        store = Store.of(dataset, task, streamed=streamed)
     return Setup(agent, task, Learner(agent, store, strategy, seed=seed, jit_compile=jit_compile))

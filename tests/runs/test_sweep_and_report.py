@@ -2,12 +2,11 @@ import csv
 import io
 import json
 import shutil
-import subprocess
-import time
 
 import pytest
 
-from tests.support import script
+from tests import cluster_scenarios
+from tests.support import run_isolated
 from tf_offrl.runs import table_formats
 
 SWEEP = [
@@ -96,13 +95,13 @@ def test_a_failed_run_stops_no_other_and_a_finished_one_is_not_repeated(cli):
 
 
 @pytest.mark.slow
-def test_a_killed_sweep_gives_the_table_of_an_unbroken_one(cli, tmp_path):
-    flags = [*SWEEP, "--seeds=0,1", "--vary=BC.batch_size=[64, 128]"]
-    cli("sweep", *flags, "--root_dir=unbroken")
-    with subprocess.Popen([*script("sweep"), *flags, "--root_dir=killed"]) as process:
-        while not list(tmp_path.glob("killed/**/ckpt-1000.index")):
-            assert process.poll() is None
-            time.sleep(0.05)
-        process.kill()
-    cli("sweep", *flags, "--root_dir=killed")
-    assert cli("report", "--root_dir=killed").out == cli("report", "--root_dir=unbroken").out
+@pytest.mark.parametrize("on_ray", [False, True])
+def test_a_killed_sweep_gives_the_table_of_an_unbroken_one(cli, on_ray):
+    flags = [*SWEEP, "--seeds=0,1,2", "--gin_bindings=Experiment.save_freq=100"]
+    if on_ray:
+        pytest.importorskip("ray")
+        run_isolated(cluster_scenarios.the_same_on_two_ray_nodes, *flags)
+    else:
+        cluster_scenarios.kill_a_sweep_and_run_it_again(*flags)
+    table = cli("report", "--root_dir=killed").out
+    assert "| BC | 2,000 | 3 | 0 |" in table and table == cli("report", "--root_dir=unbroken").out

@@ -19,4 +19,5 @@ def run(values: flags.FlagValues) -> None:
         return
     from tf_offrl.runs.offline import run_offline
 
-    closing.summarize(run_offline(experiment))
+    if finished := run_offline(experiment):  # With several workers, only the chief has a run.
+        closing.summarize(finished)

@@ -12,6 +12,10 @@ class TrainingError(RuntimeError):
     """Training cannot go on. Checkpoints written earlier are intact."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal."""
+
+
 def suggestion(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or lists them all."""
     by_lower_case = {candidate.lower(): candidate for candidate in valid}

@@ -1,4 +1,4 @@
-"""Logged episodes in memory, whatever format they came from."""
+"""Logged episodes, whatever format they came from."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from tf_offrl.core.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.data import arrays
+from tf_offrl.data import arrays, cache
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +37,7 @@ class Dataset:
     reference_scores: tuple[float, float] | None = None
     notes: tuple[str, ...] = ()
     reader_warnings: tuple[str, ...] = ()
+    on_disk: bool = False  # Whether the arrays are memory-mapped.
 
     @classmethod
     def from_arrays(
@@ -119,14 +120,23 @@ class Dataset:
                 f"{self.lengths.min():,} steps."
             )
         kept = np.sort(chosen)
-        steps = arrays.spans(self.starts[kept], self.lengths[kept])
-        frames = arrays.spans(self.observation_starts[kept], self.lengths[kept] + 1)
+        row_bytes = self.observations[0].nbytes + self.actions[0].nbytes + 4
+        on_disk = self.on_disk and cache.needs_disk(n_steps * row_bytes, f"{n_steps:,} steps")
+        steps = (self.starts[kept], self.lengths[kept], on_disk)
+        frames = (self.observation_starts[kept], self.lengths[kept] + 1, on_disk)
         return dataclasses.replace(
             self,
-            observations=arrays.aligned(self.observations[frames], self.observations.dtype),
-            actions=self.actions[steps],
-            rewards=self.rewards[steps],
+            observations=_joined(self.observations, *frames),
+            actions=_joined(self.actions, *steps),
+            rewards=_joined(self.rewards, *steps),
             lengths=self.lengths[kept],
             terminated=self.terminated[kept],
             returns=self.returns[kept],
+            on_disk=on_disk,
         )
+
+
+def _joined(table: np.ndarray, starts: np.ndarray, lengths: np.ndarray, on_disk: bool) -> Any:
+    joined = cache.zeros((int(lengths.sum()), *table.shape[1:]), table.dtype, on_disk)
+    pieces = [table[start:][:length] for start, length in zip(starts, lengths, strict=True)]
+    return np.concatenate(pieces, out=joined)

@@ -58,7 +58,8 @@ class ReplayBuffer(Store):
             for name, column in transition_columns(dataset).items():
                 columns[name][:n_rows] = column
             self._positions[:n_rows] = columns["position"][:n_rows]
-        super().__init__(task, observations, columns, n_rows)
+        super().__init__(task, observations, columns)
+        self.head, self.size = tf.Variable(0, trainable=False), tf.Variable(n_rows, trainable=False)
         self.tree = PriorityTree(capacity, n_rows) if prioritized else None
         self._n_dropped, self._n_rows, self._n_frames = 0, n_rows, n_frames
         self._write = compiled(self._write_step)

@@ -11,9 +11,12 @@ from gymnasium import spaces
 from tf_offrl.core.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.memory import require_memory
-from tf_offrl.data import arrays
+from tf_offrl.data import arrays, cache
 from tf_offrl.data.actions import read_actions
 from tf_offrl.data.dataset import Dataset
+
+_WORKING_BYTES_A_ROW = 20  # Rewards and end flags pass through memory whole.
+_MOST_ROWS = 2**30  # With a last observation for each episode, positions still fit in 32 bits.
 
 
 @dataclasses.dataclass
@@ -36,6 +39,7 @@ def to_dataset(
     action_space: spaces.Space | None = None,
     ignore_done: bool = False,
     step_limit: int | None = None,
+    streaming: bool | None = None,
 ) -> Dataset:
     """Cuts `rows` into episodes. `step_limit` serves when nothing else marks truncations."""
     observed = _Observations(rows.observations, observation_space, f"{place}: observations")
@@ -47,16 +51,10 @@ def to_dataset(
         _require_length(following.n_rows, n_rows, "next_observations", place)
     action_rows = _array_like(rows.actions, f"{place}: actions")
     _require_length(len(action_rows), n_rows, "actions", place)
-    row_bytes = layout.size * np.dtype(layout.dtype).itemsize
-    require_memory(
-        n_rows * (row_bytes + 12 * math.prod(action_rows.shape[1:]) + 32),
-        f"{place}: {n_rows:,} rows",
-    )
+    on_disk = keep_on_disk(n_rows, layout, math.prod(action_rows.shape[1:]), place, streaming)
 
     rewards = _column(rows.rewards, n_rows, "rewards", place)
     require_finite(arrays.aligned(rewards, np.float32), f"{place}: rewards")
-    raw_actions = np.asarray(action_rows[:])
-    require_finite(raw_actions, f"{place}: actions")
     terminals = _flags(rows.terminals, n_rows, "terminals", place)
     ends = terminals | _flags(rows.timeouts, n_rows, "timeouts", place)
     ends[-1] = True
@@ -97,18 +95,20 @@ def to_dataset(
     is_step = np.ones(n_rows, bool)
     is_step[last_rows[lengths < row_counts]] = False
     if not is_step.all():
-        raw_actions, rewards = raw_actions[is_step], rewards[is_step]
         notes.append(
             f"The last row of each truncated episode ({(~is_step).sum():,} in all) has no next "
             "observation. It counts in the return but is not trained on."
         )
     declared = None if action_space is None else ActionLayout.from_space(action_space)
+    if action_rows.dtype.kind == "f":
+        raw_actions = _reals(action_rows, is_step, f"{place}: actions", on_disk)
+    else:
+        raw_actions = np.asarray(action_rows[:])[is_step]
     actions, action_layout = read_actions(raw_actions, declared, place)
-    require_finite(actions, f"{place}: actions")
     return Dataset(
-        observations=_gather(observed, following, last_rows, lengths, terminated),
+        observations=_gather(observed, following, last_rows, lengths, terminated, on_disk),
         actions=actions,
-        rewards=arrays.aligned(rewards, np.float32),
+        rewards=_reals(rewards, is_step, f"{place}: rewards", on_disk),
         lengths=lengths[kept],
         terminated=terminated[kept],
         returns=returns[kept],
@@ -118,7 +118,20 @@ def to_dataset(
         declares_actions=action_space is not None,
         notes=tuple(notes),
         reader_warnings=tuple(warnings),
+        on_disk=on_disk,
     )
+
+
+def keep_on_disk(
+    n_rows: int, layout: ObservationLayout, action_width: int, place: str, streaming: bool | None
+) -> bool:
+    """Refuses, before anything is read, data that fits neither in memory nor in the cache."""
+    what = f"{place}: {n_rows:,} rows"
+    require_memory(n_rows * _WORKING_BYTES_A_ROW, what)
+    if n_rows > _MOST_ROWS:
+        raise InputError(f"{what} are more than the limit of {_MOST_ROWS:,}.")
+    row_bytes = layout.size * np.dtype(layout.dtype).itemsize + 4 * action_width + 10
+    return cache.needs_disk(n_rows * row_bytes, what, streaming)
 
 
 def require_finite(array: np.ndarray, place: str, row_of: Callable[[int], int] = int) -> None:
@@ -211,6 +224,18 @@ def _flags(values: Any, n_rows: int, name: str, place: str) -> np.ndarray:
     return column == 1
 
 
+def _reals(rows: Any, kept: np.ndarray, place: str, on_disk: bool) -> np.ndarray:
+    """The kept rows as float32."""
+    table, filled = cache.zeros((int(kept.sum()), *rows.shape[1:]), np.float32, on_disk), 0
+    for block in arrays.blocks(len(kept), math.prod(rows.shape[1:])):
+        values = arrays.aligned(np.asarray(rows[block]), np.float32)
+        require_finite(values, place, block.start.__add__)
+        values = values[kept[block]]
+        table[filled : filled + len(values)] = values
+        filled += len(values)
+    return table
+
+
 def _cut_at_jumps(ends: np.ndarray, observed: _Observations, following: _Observations) -> int:
     before = ends.sum()
     for block in arrays.blocks(observed.n_rows - 1, observed.layout.size):
@@ -234,13 +259,14 @@ def _gather(
     last_rows: np.ndarray,
     lengths: np.ndarray,
     terminated: np.ndarray,
+    on_disk: bool,
 ) -> np.ndarray:
     """Each kept episode's T + 1 observations."""
     layout = observed.layout
     sizes = np.where(lengths > 0, lengths + 1, 0)
     offsets = np.cumsum(sizes) - sizes
     first_rows = np.concatenate([[0], last_rows[:-1] + 1])
-    table = arrays.aligned_zeros((int(sizes.sum()), *layout.shape), layout.dtype)
+    table = cache.zeros((int(sizes.sum()), *layout.shape), layout.dtype, on_disk)
     for block in arrays.blocks(observed.n_rows, layout.size):
         rows = np.arange(block.start, block.stop)
         episodes = np.searchsorted(last_rows, rows)

@@ -9,7 +9,7 @@ from tf_offrl.core.batches import WindowRequest, Windows
 from tf_offrl.core.errors import InputError
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.data import arrays
+from tf_offrl.data import cache
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.store import Store, device_variable, take
 
@@ -20,9 +20,9 @@ class WindowSampler:
         self._store, self._request = store, request
         rows, steps_left, returns = list_windows(store.dataset, store.task, request)
         self.n_windows = len(rows)
-        self._rows = device_variable(rows.astype(np.int32))
-        self._steps_left = device_variable(steps_left.astype(np.int32))
-        self._returns = device_variable(returns.astype(np.float32))
+        self._rows = device_variable(rows)
+        self._steps_left = device_variable(steps_left)
+        self._returns = device_variable(returns)
 
     def sample(self, key: Key, step: tf.Tensor) -> tuple[Windows, tf.Tensor]:
         chosen = key.integers([self._request.batch_size // replicas.count()], self.n_windows)
@@ -55,14 +55,19 @@ def list_windows(
             f"{lengths.max()}. Shorten the horizon, or set join_episodes=True if each episode "
             "starts where the one before it stopped."
         )
-    rewards = np.array(units.reward_to_agent(task, dataset.rewards), np.float64)
-    rewards[(starts + lengths - 1)[terminated]] += request.termination_penalty
-    to_go = np.empty_like(rewards)
-    for start, length in zip(starts, lengths, strict=True):
-        backwards = rewards[start : start + length][::-1]
-        to_go[start : start + length] = lfilter([1], [1, -request.discount], backwards)[::-1]
-    rows = arrays.spans(starts, counts)
-    return rows, np.repeat(starts + lengths, counts) - rows, to_go[rows]
+    rows, steps_left, returns = (
+        cache.zeros((int(counts.sum()),), dtype, dataset.on_disk) for dtype in ("i4", "i4", "f4")
+    )
+    filled = 0
+    for start, length, count, ends in zip(starts, lengths, counts, terminated, strict=True):
+        logged = dataset.rewards[start : start + length]
+        rewards = np.array(units.reward_to_agent(task, logged), np.float64)
+        rewards[-1] += request.termination_penalty * ends
+        windows, offsets = slice(filled, filled + count), np.arange(count)
+        rows[windows], steps_left[windows] = start + offsets, length - offsets
+        returns[windows] = lfilter([1], [1, -request.discount], rewards[::-1])[::-1][:count]
+        filled += count
+    return rows, steps_left, returns
 
 
 def _stretches(

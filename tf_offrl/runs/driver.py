@@ -4,12 +4,12 @@ import time
 
 from tf_offrl.core import console
 from tf_offrl.core.acting import evaluated_labels
-from tf_offrl.core.errors import TrainingError
+from tf_offrl.core.errors import Interrupted, TrainingError
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs import checkpoints
 from tf_offrl.runs.directory import Row, RunDirectory
 from tf_offrl.runs.experiment import Experiment
-from tf_offrl.runs.interrupts import Interrupted, Interrupts
+from tf_offrl.runs.interrupts import Interrupts
 from tf_offrl.runs.logs import Logs
 from tf_offrl.training.learner import Learner
 

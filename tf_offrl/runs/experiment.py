@@ -50,6 +50,7 @@ class Experiment(Settings):
     strategy: str = setting(
         "auto", "Which devices train.", choices=("auto", "single", "mirrored", "multi_worker")
     )
+    streaming: bool | None = setting(None, "Stream the data from disk; None decides by its size.")
     jit_compile: bool = setting(True, "Compile with XLA. Turn it off only to debug.")
     checkpoints: Checkpoints = setting(Checkpoints(), "Which checkpoints to keep.")
     columns: TableColumns = setting(TableColumns(), "How to read a table.")

@@ -4,16 +4,14 @@ import signal
 import threading
 from typing import Any, Self
 
-
-class Interrupted(KeyboardInterrupt):
-    """Training stopped on a signal."""
+from tf_offrl.core.errors import Interrupted
 
 
 class Interrupts:
     """A second signal takes its usual effect at once."""
 
     def __init__(self) -> None:
-        self._received: str | None = None
+        self.received: str | None = None
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -27,9 +25,9 @@ class Interrupts:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def check(self, *ignored: object) -> None:
-        if self._received:
-            raise Interrupted(self._received)
+        if self.received:
+            raise Interrupted(self.received)
 
     def _note(self, number: int, frame: object) -> None:
-        self._received = signal.Signals(number).name
+        self.received = signal.Signals(number).name
         self.__exit__()

@@ -14,6 +14,7 @@ import tensorflow as tf
 from tf_offrl.core import console, files
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.statistics import describe_task
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs import checkpoints, resuming, stored_config
@@ -60,6 +61,12 @@ def default_root_dir(experiment: Experiment, subject: str) -> Path:
         r"(?<=[A-Za-z])(?=[A-Z][a-z])|(?<=\d)(?=[A-Z])", "_", type(experiment.agent).__name__
     )
     return Path("runs", re.sub(r"[^\w.-]+", "_", name), agent.lower(), f"seed{experiment.seed}")
+
+
+def settle_task(experiment: Experiment, directory: RunDirectory, dataset: Dataset) -> Task:
+    task = task_to_resume(directory, dataset, describe_task(dataset, experiment.agent))
+    experiment.agent.check_task(task)
+    return task
 
 
 def task_to_resume(directory: RunDirectory, dataset: Dataset, task: Task) -> Task:

@@ -10,12 +10,13 @@ from tf_offrl.runs import stored_config
 from tf_offrl.runs.directory import RunDirectory
 from tf_offrl.runs.experiment import Experiment
 
-# Settings that change what is reported, and never what is learned. The dataset is compared by
-# its contents, since files move.
+# Settings that change what is reported or where data lies, and never what is learned. The
+# dataset is compared by its contents, since files move.
 REPORTING_SETTINGS = {
     *("Experiment.eval_freq", "Experiment.save_freq", "Experiment.summary_freq"),
     *("Experiment.n_eval_episodes", "Experiment.trust_env_code", "Experiment.dataset"),
     *("Experiment.total_train_steps", "Checkpoints.keep", "Online.eval_target"),
+    "Experiment.streaming",
 }
 
 

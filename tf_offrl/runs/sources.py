@@ -89,7 +89,7 @@ def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
 
 
 def _read_path(path: Path, experiment: Experiment, step_limit: int | None) -> Dataset:
-    ignore_done = experiment.ignore_done
+    ignore_done, streaming = experiment.ignore_done, experiment.streaming
     if files := ([] if minari_folder.data_folder(path) else formats.table_files(path)):
         return reader.read(
             path, files, experiment.columns, ignore_done=ignore_done, step_limit=step_limit
@@ -97,9 +97,9 @@ def _read_path(path: Path, experiment: Experiment, step_limit: int | None) -> Da
     if experiment.columns != TableColumns():
         raise InputError(f"TableColumns has no effect, because {path} is not a table.")
     if folder := minari_folder.data_folder(path):
-        return minari_folder.read(folder, ignore_done=ignore_done)
+        return minari_folder.read(folder, ignore_done=ignore_done, streaming=streaming)
     if path.suffix.lower() in _HDF5_SUFFIXES:
-        return hdf5.read(path, ignore_done=ignore_done, step_limit=step_limit)
+        return hdf5.read(path, ignore_done=ignore_done, step_limit=step_limit, streaming=streaming)
     if prefix := brac_checkpoint.prefix_of(path):
         return brac_checkpoint.read(prefix, ignore_done=ignore_done)
     if files := trajectories.record_files(path):

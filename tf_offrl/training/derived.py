@@ -1,6 +1,5 @@
 """Computing a derived column over every stored observation."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -12,7 +11,7 @@ from tf_offrl.core.batches import DerivedColumn
 from tf_offrl.core.compiling import compiled
 from tf_offrl.core.memory import require_memory
 from tf_offrl.core.random import Key
-from tf_offrl.data import arrays
+from tf_offrl.data import cache
 from tf_offrl.data.store import Store
 
 _CHUNK_ROWS = 256
@@ -21,7 +20,10 @@ _CHUNK_ROWS = 256
 def require_room(column: DerivedColumn, store: Store) -> None:
     n_bytes = 4 * store.observation_capacity * math.prod(column.shape)
     what = f"The {column.name} of {store.observation_capacity:,} observations"
-    require_memory(n_bytes, what, column.remedy)
+    if store.streamed:
+        cache.needs_disk(n_bytes, what, streaming=True)
+    else:
+        require_memory(n_bytes, what, f"{column.remedy} Experiment.streaming=True uses the disk.")
 
 
 def compute_column(
@@ -33,20 +35,21 @@ def compute_column(
     jit_compile: bool,
 ) -> np.ndarray:
     """Depends only on the weights and the seed, so a resumed run gets the same values again."""
-    n_rows = store.observation_capacity
+    assert store.dataset is not None
+    observations, n_rows = store.dataset.observations, store.observation_capacity
 
-    @functools.partial(compiled, jit_compile=jit_compile)
-    def chunk(start: tf.Tensor) -> tf.Tensor:
-        stored = store.observation(start + tf.range(_CHUNK_ROWS))
+    def compute(start: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
         assert column.compute is not None
         key = Key.at(seed, start, column.name)
         return column.compute(units.observation_to_agent(store.task, stored), key)
 
-    values = arrays.aligned_zeros((n_rows, *column.shape), np.float32)
+    chunk = compiled(compute, jit_compile=jit_compile)
+    values = cache.zeros((n_rows, *column.shape), np.float32, store.streamed)
     with console.Progress(column.name, n_rows, "observations") as progress:
         for start in range(0, n_rows, _CHUNK_ROWS):
             size = min(_CHUNK_ROWS, n_rows - start)
-            values[start : start + size] = chunk(tf.constant(start)).numpy()[:size]
+            stored = observations.take(range(start, start + _CHUNK_ROWS), axis=0, mode="wrap")
+            values[start : start + size] = chunk(tf.constant(start), stored).numpy()[:size]
             progress.advance(size)
             check_interrupt()
     return values

@@ -15,6 +15,7 @@ from tf_offrl.data.priorities import PriorityTree
 from tf_offrl.data.store import Store, device_variable
 from tf_offrl.data.transitions import TransitionSampler
 from tf_offrl.training.derived import compute_column, require_room
+from tf_offrl.training.feeds import Feed, Stream
 from tf_offrl.training.loop import CompiledPhase
 
 
@@ -43,7 +44,7 @@ class Learner:
         self._derived = {name: device_variable(rows) for name, rows in (derived or {}).items()}
         self._windows: dict[WindowRequest, Any] = {}
         self._tree = tree
-        with strategy.scope():
+        with self._beside_the_data():
             for phase in self._phases:
                 self._prepare(phase.request)
 
@@ -67,13 +68,7 @@ class Learner:
 
     def prepare_phase(self, check_interrupt: Callable[[], None] = lambda: None) -> None:
         """Does the current phase's slow preparation, calling `check_interrupt` along the way."""
-        column = getattr(self.phase.request, "derived", None)
-        if column is not None and column.name not in self._derived:
-            values = compute_column(
-                column, self._store, check_interrupt, seed=self._seed, jit_compile=self._jit_compile
-            )
-            with self._strategy.scope():
-                self._derived[column.name] = device_variable(values)
+        self._derive(check_interrupt)
 
     def take_metrics(self) -> dict[str, Any]:
         """The means since the last call."""
@@ -91,6 +86,18 @@ class Learner:
     def _variables(self) -> dict[str, tf.Variable]:
         variables = {f"agent/{name}": v for name, v in named_variables(self.agent).items()}
         return variables | (self._tree.variables() if self._tree else {})
+
+    def _derive(self, check_interrupt: Callable[[], None]) -> None:
+        column = getattr(self.phase.request, "derived", None)
+        if column is not None and column.name not in self._derived:
+            values = compute_column(
+                column, self._store, check_interrupt, seed=self._seed, jit_compile=self._jit_compile
+            )
+            with self._beside_the_data():
+                self._derived[column.name] = device_variable(values)
+
+    def _beside_the_data(self) -> Any:
+        return tf.device("CPU") if self._store.streamed else self._strategy.scope()
 
     def _phase_index(self) -> int:
         return sum(end <= self.step for end in self._ends[:-1])
@@ -118,14 +125,15 @@ class Learner:
         phase, request = self.phase, self.phase.request
         index = self._phase_index()
         if index not in self._compiled:
-            self.prepare_phase()
+            self._derive(lambda: None)
             if isinstance(request, WindowRequest):
                 sampler = self._windows[request]
             else:
                 column = self._derived[request.derived.name] if request.derived else None
                 sampler = TransitionSampler(self._store, request, self._tree, column)
+            feed = (Stream if self._store.streamed else Feed)(sampler, self._seed)
             self._compiled[index] = CompiledPhase(
-                phase, sampler, self._strategy, seed=self._seed, jit_compile=self._jit_compile
+                phase, feed, self._strategy, seed=self._seed, jit_compile=self._jit_compile
             )
         self._latest = self._compiled[index]
         return self._latest

@@ -6,16 +6,19 @@ import os
 
 import tensorflow as tf
 
+from tf_offrl.core import console
 from tf_offrl.core.errors import InputError
+from tf_offrl.training.cluster import place_in_cluster
 
 
 def make_strategy(name: str, *, jit_compile: bool) -> tf.distribute.Strategy:
     allow_memory_growth()
     if name == "multi_worker":
-        if "TF_CONFIG" not in os.environ:
-            raise InputError("Experiment.strategy='multi_worker' needs the TF_CONFIG variable.")
         strategy = _multi_worker()
     else:
+        if name == "auto" and os.environ.get("TF_CONFIG"):
+            # Joining opens a port that anyone can use, so it is never done unasked.
+            console.warn("TF_CONFIG is ignored unless Experiment.strategy='multi_worker'.")
         gpus = tf.config.list_logical_devices("GPU")
         if name == "single" or (name == "auto" and len(gpus) < 2):
             return tf.distribute.get_strategy()
@@ -33,7 +36,14 @@ def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
 
 @functools.cache
 def _multi_worker() -> tf.distribute.Strategy:
-    return tf.distribute.MultiWorkerMirroredStrategy()
+    rank, size = place_in_cluster()
+    console.say(f"This is worker {rank} of {size}. Waiting for the others.")
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError as error:
+        raise InputError(
+            f"Cannot join the cluster, which must come before any other use of TensorFlow: {error}"
+        ) from error
 
 
 def is_distributed(strategy: tf.distribute.Strategy) -> bool:

@@ -23,11 +23,11 @@ from tf_offrl.core.errors import InputError
 from tf_offrl.core.files import read_json_object
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout, Part
 from tf_offrl.core.memory import require_memory
-from tf_offrl.data import arrays
+from tf_offrl.data import cache
 from tf_offrl.data.actions import read_actions
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.readers import hdf5
-from tf_offrl.data.rows import require_finite
+from tf_offrl.data.rows import keep_on_disk, require_finite
 
 # Observation parts, actions, rewards, terminations.
 _Episode = tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]
@@ -41,7 +41,7 @@ def data_folder(path: Path) -> Path | None:
     return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
 
 
-def read(folder: Path, *, ignore_done: bool) -> Dataset:
+def read(folder: Path, *, ignore_done: bool, streaming: bool | None = None) -> Dataset:
     metadata = read_json_object(folder / "metadata.json")
     with _blaming(folder / "metadata.json"):
         layout = ObservationLayout.from_space(deserialize_space(metadata["observation_space"]))
@@ -56,12 +56,11 @@ def read(folder: Path, *, ignore_done: bool) -> Dataset:
     if storage not in ("hdf5", "arrow", "parquet"):
         raise InputError(f"{folder}: metadata.json names an unknown data_format, {storage!r}.")
     action_width = 1 if declared.discrete else declared.size
-    row_bytes = layout.size * np.dtype(layout.dtype).itemsize + 4 * action_width + 16
-    require_memory((n_steps + n_episodes) * row_bytes, f"{folder}: {n_steps:,} steps")
+    on_disk = keep_on_disk(n_steps + n_episodes, layout, action_width, str(folder), streaming)
 
-    observations = arrays.aligned_zeros((n_steps + n_episodes, *layout.shape), layout.dtype)
-    actions = arrays.aligned_zeros((n_steps, action_width), float if declared.discrete else "f4")
-    rewards = arrays.aligned_zeros((n_steps,), np.float32)
+    observations = cache.zeros((n_steps + n_episodes, *layout.shape), layout.dtype, on_disk)
+    actions = cache.zeros((n_steps, action_width), float if declared.discrete else "f4", on_disk)
+    rewards = cache.zeros((n_steps,), np.float32, on_disk)
     lengths, terminated, returns, row = [], [], [], 0
     episodes = (
         _hdf5_episodes(folder, layout, n_episodes)
@@ -101,6 +100,7 @@ def read(folder: Path, *, ignore_done: bool) -> Dataset:
         declares_actions=True,
         env_spec=metadata.get("eval_env_spec") or metadata.get("env_spec"),
         reference_scores=references,
+        on_disk=on_disk,
     )
 
 

@@ -1,0 +1,71 @@
+"""Arrays in memory-mapped files, for data that is larger than memory."""
+
+import math
+import mmap
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_offrl.core import memory
+from tf_offrl.core.errors import InputError
+from tf_offrl.data import arrays
+
+_MOST_OF_MEMORY = 0.5  # The rest is for TensorFlow, the networks and other programs.
+
+
+def folder() -> Path:
+    # Not the temporary folder, which is often held in memory.
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tf_offrl")
+    return Path(os.environ.get("TF_OFFRL_CACHE") or default).expanduser()
+
+
+def needs_disk(n_bytes: float, what: str, streaming: bool | None = None) -> bool:
+    """Whether to keep `what` in the cache; None decides by size. Raises if it will not fit."""
+    available = memory.available_bytes()
+    if streaming is False or (streaming is None and n_bytes <= _MOST_OF_MEMORY * available):
+        memory.require_memory(n_bytes, what)
+        return False
+    existing = next(path for path in (folder(), *folder().absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if n_bytes <= free:
+        return True
+    if streaming is None and n_bytes <= available:
+        return False
+    raise InputError(
+        f"{what} would take {n_bytes / 2**30:,.1f} GiB, but {available / 2**30:,.1f} GiB of memory "
+        f"and {free / 2**30:,.1f} GiB in {folder()} are free. Set TF_OFFRL_CACHE to a folder on a "
+        "larger disk, or use less data."
+    )
+
+
+def zeros(shape: tuple[int, ...], dtype: Any, on_disk: bool) -> np.ndarray:
+    """The file has no name, so it goes when the array does, even if the process is killed."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if not on_disk or not n_bytes:
+        return arrays.aligned_zeros(shape, dtype)
+    try:
+        folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder()) as file:
+            file.truncate(n_bytes)
+            if hasattr(os, "posix_fallocate"):  # A full disk would otherwise be a bus error later.
+                os.posix_fallocate(file.fileno(), 0, n_bytes)
+            mapped = mmap.mmap(file.fileno(), n_bytes)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep {n_bytes / 2**20:,.0f} MiB in {folder()}: {error.strerror}. "
+            "Set TF_OFFRL_CACHE to another folder."
+        ) from error
+    return np.ndarray(shape, dtype, mapped)
+
+
+def expect_random_reads(array: np.ndarray) -> None:
+    """Stops the system from reading ahead of each row, if the array is in the cache."""
+    base = array.base
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_RANDOM"):
+        base.madvise(mmap.MADV_RANDOM)

@@ -74,6 +74,8 @@ SAVED_OTHERWISE = {
     "trailing minus": re.sub(r"-([\d.]+)", r"\1-", CLEAN),
     "full-width digits": CLEAN.replace("1200.5", "１２００．５"),
     "code fence": f"```csv\n{CLEAN}```\n",
+    "typographic minus": CLEAN.replace("-", "−").replace("café", ""),
+    "units row": csv_text([["", "-", "°C", "m/s2", "1/s", "€", "", ""], *ROWS]),
     "upper case": CLEAN.upper(),
     "words for flags": csv_text(
         with_column("terminated", ["FALSE", "no", "True", "false", "0.0", "F"])
@@ -93,6 +95,29 @@ SAVED_OTHERWISE = {
         )
     },
 }
+
+
+@pytest.mark.parametrize("label", ["−", "½", "Ã", "→", "ü", "開", "™", "€"])
+def test_valid_utf8_is_never_read_as_another_encoding(load, label):
+    dataset = load(csv_text(with_column("action", [f"on{label}", "off"] * 3)).replace("café", ""))
+    assert set(dataset.action_layout.labels) == {f"on{label}", "off"}
+
+
+def test_a_row_of_units_is_noted_but_a_row_of_missing_values_is_refused(load):
+    assert "line 2 was skipped" in " ".join(load(SAVED_OTHERWISE["units row"]).notes)
+    for word in ("n/a", "NaN", "#N/A"):
+        with pytest.raises(InputError, match="line 2"):
+            load(csv_text([[word] * 8, *ROWS]))
+
+
+def test_json_lines_may_hold_comments_and_keep_their_line_numbers(load):
+    lines = "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in ROWS)
+    fenced = f"```json\n# a log\n// of a heater\n{lines}```\n"
+    assert load(fenced, "log.jsonl").fingerprint == load(CLEAN).fingerprint
+    with pytest.raises(InputError, match="line 5"):
+        load(fenced.replace("1201.5", "hot"), "log.jsonl")
+    with pytest.raises(InputError, match="is empty"):
+        load("\n", "log.jsonl")
 
 
 @pytest.mark.parametrize("way", SAVED_OTHERWISE)

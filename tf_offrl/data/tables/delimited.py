@@ -5,6 +5,7 @@ import csv
 import functools
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from tf_offrl.data.tables.text import read_text
 MOST_COLUMNS = 20_000
 _SEPARATORS = ",;\t| "
 _HEAD_CHARACTERS, _HEAD_ROWS = 2**21, 100
+# The start of a number, or a word that marks a missing one. "1/s" is a unit.
+_VALUE = re.compile(r"\W*\d(?!/[^\W\d])|\W*(nan|n/?a|null|none|inf\w*)\W*$|#", re.IGNORECASE)
 
 
 def read(path: Path, settings: TableColumns) -> Sheet:
@@ -30,6 +33,12 @@ def read(path: Path, settings: TableColumns) -> Sheet:
         raise InputError(f"{path} has {len(names):,} columns, over the limit of {MOST_COLUMNS:,}.")
     body = "".join(text.split("\n", header_lines)[header_lines:])
     del text
+    notes: tuple[str, ...] = ()
+    if n_above:
+        notes += (f"{path.name}: {n_above} lines above the header were skipped.",)
+    if n_lines := _lines_of_units(body[:_HEAD_CHARACTERS], separator):
+        header_lines, body = header_lines + n_lines, body.split("\n", n_lines)[n_lines]
+        notes += (f"{path.name}: line {header_lines} was skipped as a row of units.",)
 
     def records() -> Iterator[tuple[int, list[str]]]:
         for line, cells in _records(body, separator):
@@ -43,7 +52,6 @@ def read(path: Path, settings: TableColumns) -> Sheet:
         table = _parse_quickly(body, separator, names)
     except pa.ArrowException:
         table = _parse_ragged(records(), names, path)
-    notes = (f"{path.name}: {n_above} lines above the header were skipped.",) if n_above else ()
     table = table.rename_columns(
         [name or f"unnamed {index + 1}" for index, name in enumerate(names)]
     )
@@ -87,6 +95,16 @@ def _find_header(head: str, settings: TableColumns, path: Path) -> tuple[str, in
         raise InputError(f"{path} is empty.")
     _, separator, line, names, n_above = max(candidates, key=lambda candidate: candidate[0])
     return separator, line, [names[0].lstrip("# "), *names[1:]], n_above
+
+
+def _lines_of_units(head: str, separator: str) -> int:
+    """The line on which the first row ends, if it holds only words above numbers, or else 0."""
+    rows = list(itertools.islice((row for row in _records(head, separator) if any(row[1])), 2))
+    if len(rows) < 2 or any(map(_VALUE.match, rows[0][1])):
+        return 0
+    (line, units), (_, values) = rows
+    pairs = zip(units, values, strict=False)
+    return line if any(unit and _VALUE.match(value) for unit, value in pairs) else 0
 
 
 def _is_filler(cells: list[str], names: list[str]) -> bool:

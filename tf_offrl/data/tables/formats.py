@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from tf_offrl.data.tables import delimited
 from tf_offrl.data.tables.columns import TableColumns, natural_order
 from tf_offrl.data.tables.sheet import Sheet
 from tf_offrl.data.tables.text import read_text
+
+_COMMENT_LINE = re.compile(r"^(?:#|//|```).*", re.MULTILINE)  # No JSON line starts like this.
 
 
 def table_files(path: Path) -> list[Path]:
@@ -107,7 +110,9 @@ def _npz(path: Path, settings: TableColumns) -> Sheet:
 
 
 def _json_lines(path: Path, settings: TableColumns) -> Sheet:
-    text = read_text(path, settings.encoding)
+    text = _COMMENT_LINE.sub("", read_text(path, settings.encoding))
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
 
     @functools.cache
     def line_numbers() -> list[int]:

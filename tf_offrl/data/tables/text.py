@@ -1,5 +1,6 @@
 """From a text file's bytes to its text."""
 
+import contextlib
 import gzip
 import zlib
 from pathlib import Path
@@ -18,6 +19,10 @@ _REMEDY = "Split it into a folder of shards, or save it as Parquet."
 
 def read_text(path: Path, encoding: str | None) -> str:
     raw = _read_bytes(path)
+    if not encoding and b"\0" not in raw:
+        with contextlib.suppress(UnicodeError):  # Valid UTF-8 is never an accident.
+            raw.decode()
+            encoding = "utf-8"
     try:
         guess = (
             raw.decode(encoding)

@@ -1,4 +1,4 @@
-"""Time and memory for large datasets. Each measurement has a process of its own.
+"""Time and private memory for large datasets, on Linux. Each has a process of its own.
 
 Usage: python benchmarks/data_scale.py
 """
@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -18,66 +19,69 @@ import pyarrow as pa
 import pyarrow.csv
 
 import tf_offrl
-from tf_offrl.data import minari_writer
 
 
-def peak_megabytes() -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+class PrivateMemory(threading.Thread):
+    """Watches RssAnon, for which the system keeps no peak. Mapped files do not count in it."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.first = self.peak = self.now()
+        self.start()
+
+    def now(self) -> float:
+        return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+
+    def run(self) -> None:
+        while True:
+            self.peak = max(self.peak, self.now())
+            time.sleep(0.005)
 
 
 def measure(job: str, source: str) -> None:
-    load, before, began = tf_offrl.load_dataset, peak_megabytes(), time.perf_counter()
-    dataset = load(source)
-    seconds = time.perf_counter() - began
-    size = (
-        sum(array.nbytes for array in (dataset.observations, dataset.actions, dataset.rewards))
-        / 2**20
-    )
-    if job == "train":
-        tf_offrl.train(tf_offrl.BC(train_steps=200), dataset, f"{source}.run")
-    print(
-        f"{job} {Path(source).name}: "
-        f"{dataset.n_transitions:,} transitions, {size:.0f} MiB as float32, "
-        f"loaded in {seconds:.1f} s, peak {peak_megabytes() - before:.0f} MiB above the imports"
-    )
+    from tf_offrl.runs.experiment import Experiment
+    from tf_offrl.runs.sources import prepare_data
+
+    train, streaming = tf_offrl.train, job == "stream"  # Imports come before the baseline.
+    memory, began = PrivateMemory(), time.perf_counter()
+    dataset, _ = prepare_data(Experiment(dataset=source, streaming=streaming))
+    seconds, while_loading = time.perf_counter() - began, memory.peak - memory.first
+    size = sum(a.nbytes for a in (dataset.observations, dataset.actions, dataset.rewards)) / 2**20
+    in_all = ""
+    if job != "load":
+        train(tf_offrl.BC(train_steps=2000), dataset, f"{source}.{job}")
+        in_all = f"{memory.peak - memory.first:,.0f}"
+    name = Path(source).suffix[1:] + ", streamed" * streaming
+    cells = f"{dataset.n_transitions:,} | {size:,.0f} | {seconds:.1f} | {while_loading:,.0f}"
+    print(f"| {name} | {cells} | {in_all} |", flush=True)
 
 
-def write_files(folder: Path, n: int) -> list[tuple[str, Path]]:
+def write(path: Path, n: int) -> Path:
     rng = np.random.default_rng(0)
-    log = {
-        "observations": rng.standard_normal((n, 17), "f4"),
-        "actions": rng.random((n, 6), "f4"),
-        "rewards": rng.random(n, "f4"),
-        "terminals": np.arange(n) % 500 == 499,
-    }
-    with h5py.File(folder / f"{n}.hdf5", "w") as file:
-        file.update(log)
-    jobs = [("train", folder / f"{n}.hdf5")]
-    if n >= 100_000:
-        columns = {f"obs_{i}": log["observations"][:, i] for i in range(6)}
-        columns |= {
-            "action": log["actions"][:, 0],
-            "reward": log["rewards"],
-            "terminated": log["terminals"],
-        }
-        pyarrow.csv.write_csv(pa.table(columns), folder / f"{n}.csv")
-        jobs = [*jobs[: n > 100_000], ("load", folder / f"{n}.csv")]
-    if n > 100_000:
-        jobs.append(
-            ("load", minari_writer.write(tf_offrl.Dataset.from_arrays(**log), "minari-v0", ""))
-        )
-    return jobs
+    observations, actions = rng.standard_normal((n, 17), "f4"), rng.random((n, 6), "f4")
+    rewards, ends = rng.random(n, "f4"), np.arange(n) % 500 == 499
+    if path.suffix == ".csv":
+        columns = {f"obs_{i}": observations[:, i] for i in range(6)}
+        columns |= {"action": actions[:, 0], "reward": rewards, "terminated": ends}
+        pyarrow.csv.write_csv(pa.table(columns), path)
+        return path
+    with h5py.File(path, "w") as file:
+        file.update(observations=observations, actions=actions, rewards=rewards, terminals=ends)
+    return path
 
 
 def main() -> None:
+    print("| file | transitions | MiB | loading, s | peak MiB, loading | peak MiB, training |")
+    print("|---|---:|---:|---:|---:|---:|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["MINARI_DATASETS_PATH"] = folder
-        for n in (1000, 100_000, 1_000_000):  # Training on the smallest gives the baseline.
-            for job, path in write_files(Path(folder), n):
-                subprocess.run(
-                    [sys.executable, __file__, job, path], check=True, stderr=subprocess.DEVNULL
-                )
+        # Training on the smallest gives the baseline.
+        logs = [write(Path(folder, f"{n}.hdf5"), n) for n in (10**3, 10**6, 10**7)]
+        tables = [write(Path(folder, f"{n}.csv"), n) for n in (10**5, 10**6)]
+        jobs = [*(("train", path) for path in logs), ("stream", logs[-1])]
+        for job, path in (*jobs, *(("load", path) for path in tables)):
+            subprocess.run(
+                [sys.executable, __file__, job, path], check=True, stderr=subprocess.DEVNULL
+            )
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ PAIRS = {
     **{name: ("di_engine", name) for name in DI_ENGINE_WORKLOADS},
     **{name: ("ours", f"{name}_without_xla") for name in ("brac_dual", "brac_primal")},
     "fqf_prioritized": ("ours", "fqf"),
+    "bc_10m_rows": ("ours", "bc_1m_rows"),
+    "bc_10m_rows_streamed": ("ours", "bc_10m_rows"),
     "load_policy_action": ("d3rlpy", "predict"),
     "tflite_action": ("d3rlpy", "predict"),
 }
@@ -66,25 +68,26 @@ def ask(worker: subprocess.Popen, request: str) -> Any:
 
 
 def product_rate() -> float:
-    """FLOP/s of NumPy's BLAS on large square matrices, at its best."""
-    matrix, times = np.ones((2048, 2048), "f4"), []
-    for _ in range(20):
-        began = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - began)
-    return 2 * 2048**3 / min(times)
+    """FLOP/s of NumPy's BLAS on large square matrices. It drifts, so every round measures it."""
+    matrix, began = np.ones((2048, 2048), "f4"), time.perf_counter()
+    matrix @ matrix @ matrix
+    rate = 4 * 2048**3 / (time.perf_counter() - began)
+    time.sleep(0.2)  # Its threads spin for a moment afterwards.
+    return rate
 
 
-def compare(workload: str, n_rounds: int, peers: Path, rate: float) -> tuple[float, str]:
+def compare(workload: str, n_rounds: int, peers: Path) -> tuple[float, str]:
     """The median of each round's ratio, and a row of the table."""
     library, theirs = PAIRS[workload]
     with started("ours", workload, peers) as ours, started(library, theirs, peers) as other:
         memory = " / ".join(f"{ask(worker, 'peak_mib'):,.0f}" for worker in (ours, other))
-        rounds = [(ask(ours, "ms"), ask(other, "ms")) for _ in range(n_rounds)]
+        rounds = [(product_rate(), ask(ours, "ms"), ask(other, "ms")) for _ in range(n_rounds)]
         flops = ask(ours, "flops")
-    our_times, their_times = zip(*rounds, strict=True)
-    ratio = statistics.median(b / a for a, b in rounds)
-    share = f"{flops / (statistics.median(our_times) / 1000) / rate:.0%}" if flops else ""
+    rates, our_times, their_times = zip(*rounds, strict=True)
+    ratio, rate = statistics.median(b / a for _, a, b in rounds), statistics.median(rates)
+    share = ""
+    if flops:
+        share = f"{flops / (statistics.median(our_times) / 1000) / rate:.0%} of {rate / 1e9:.0f}"
     beside = library if theirs == workload else f"{library} {theirs}"
     cells = (
         workload,
@@ -115,12 +118,11 @@ def main() -> None:
         parser.error(f"There is no workload {min(unknown)}. Choose from {', '.join(PAIRS)}.")
     for workload in options.workloads:
         python_of(PAIRS[workload][0], options.peers)
-    rate, ratios = product_rate(), {}
-    print(f"Matrix products run at {rate / 1e9:.0f} GFLOP/s.\n")
-    print("| workload | ms | beside | its ms | times faster | share of rate | peak MiB |")
+    ratios = {}
+    print("| workload | ms | beside | its ms | times faster | share of GFLOP/s | peak MiB |")
     print("|---|---:|---|---:|---:|---:|---:|")
     for workload in options.workloads:
-        ratios[workload], row = compare(workload, options.rounds, options.peers, rate)
+        ratios[workload], row = compare(workload, options.rounds, options.peers)
         print(row, flush=True)
     if set(D3RLPY_AGENTS) <= set(ratios):
         mean = statistics.geometric_mean(ratios[name] for name in D3RLPY_AGENTS)

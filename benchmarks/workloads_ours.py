@@ -10,6 +10,7 @@ import re
 import statistics
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +19,8 @@ from worker import Workload, serve
 import tf_offrl
 from tf_offrl.core.acting import Actor
 from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.compiling import compiled
+from tf_offrl.data.rows import Rows, to_dataset
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.data.store import Store
 from tf_offrl.evaluation.loaded_policy import LoadedPolicy
@@ -45,20 +48,25 @@ UPDATES = {
 }
 
 
-def random_dataset(settings: AgentSettings) -> tf_offrl.Dataset:
+def random_dataset(
+    settings: AgentSettings, n: int = 0, streaming: bool = False
+) -> tf_offrl.Dataset:
     rng, discrete = np.random.default_rng(0), not settings.takes_continuous_actions
     # QGPO would take minutes to draw support actions for many rows.
-    n = {"FQF": 1_001_000, "QGPO": 500}.get(type(settings).__name__, 100_100)
+    n = n or {"FQF": 1_001_000, "QGPO": 500}.get(type(settings).__name__, 100_100)
     actions = rng.integers(0, 4, n) if discrete else rng.uniform(-1, 1, (n, 6))
-    observations, ends = rng.normal(size=(n, 8 if discrete else 17)), np.arange(n) % 1001 == 1000
-    return tf_offrl.Dataset.from_arrays(observations, actions, rng.normal(size=n), timeouts=ends)
+    observations, ends = rng.random((n, 8 if discrete else 17), "f4"), np.arange(n) % 1001 == 1000
+    rows = Rows(observations, actions, rng.normal(size=n), timeouts=ends)
+    return to_dataset(rows, "Random rows", streaming=streaming)
 
 
 class Updates:
-    def __init__(self, settings: AgentSettings, n_a_call: int, jit_compile: bool = True) -> None:
-        dataset = random_dataset(settings)
+    def __init__(
+        self, settings: AgentSettings, n_a_call: int, jit_compile: bool = True, **data: Any
+    ) -> None:
+        dataset = random_dataset(settings, **data)
         task, strategy = describe_task(dataset, settings), tf.distribute.get_strategy()
-        agent, store = settings.build(task, 0), Store.of(dataset, task)
+        agent, store = settings.build(task, 0), Store.of(dataset, task, streamed=dataset.on_disk)
         self._learner = Learner(agent, store, strategy, seed=0, jit_compile=jit_compile)
         self._n_a_call = n_a_call
         if self._learner.phase_end == 1:  # BRAC primal refuses to skip its cloning altogether.
@@ -70,10 +78,11 @@ class Updates:
 
     def flops(self) -> float:
         """Of the matrix products in one update, once XLA has dropped the unused and repeated."""
-        steps = [tf.function(step, jit_compile=True) for step in self._learner._current()._cycle]
+        phase = self._learner._current()
+        inputs = [tf.constant(0), *(tf.zeros(s.shape, s.dtype) for s in phase._feed.chunk_specs)]
         return statistics.mean(
-            product_flops(step.experimental_get_compiler_ir(tf.constant(0))("optimized_hlo"))
-            for step in steps
+            product_flops(compiled(step).experimental_get_compiler_ir(*inputs)("optimized_hlo"))
+            for step in phase._cycle
         )
 
 
@@ -113,6 +122,9 @@ if __name__ == "__main__":
                 f"{name}_without_xla": functools.partial(Updates, UPDATES[name][0], 1, False)
                 for name in ("brac_dual", "brac_primal")
             },
+            "bc_1m_rows": lambda: Updates(*UPDATES["bc"], n=10**6),
+            "bc_10m_rows": lambda: Updates(*UPDATES["bc"], n=10**7),
+            "bc_10m_rows_streamed": lambda: Updates(*UPDATES["bc"], n=10**7, streaming=True),
             "qgpo_action": lambda: actions(tf_offrl.QGPO()),
             "diffuser_action": lambda: actions(tf_offrl.Diffuser()),
             "load_policy_action": lambda: actions(tf_offrl.TD3BC()),

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 
 import keras
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import stats
 import tf_offrl as rl
 from tests.support import KEY, close, f32, plain_task
 from tests.tiny_agents import tiny
-from tf_offrl.core import units
+from tf_offrl.core import compiling, units
 from tf_offrl.core.acting import Actor
 from tf_offrl.core.agent_settings import OPTIMIZERS
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
@@ -87,7 +88,7 @@ def test_xla_draws_what_a_plain_graph_draws():
     def draw(step):
         return Key.at(2**32 - 1, step).normal([7, 3])
 
-    close(tf.function(draw, jit_compile=True, autograph=False)(tf.constant(5)), draw(5))
+    close(compiling.compiled(draw)(tf.constant(5)), draw(5))
 
 
 def test_nested_observations_flatten_by_sorted_key_in_numpy_and_in_tensors():
@@ -158,3 +159,11 @@ def test_bad_policy_labels(label, message):
     task = plain_task(discrete=True)
     with pytest.raises(rl.InputError, match=message):
         Actor(tiny(rl.QRDQN).build(task, 0), task, label)
+
+
+def test_xla_is_tuned_without_changing_the_environment(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=false")
+    compiling._tune_xla.cache_clear()
+    chain = compiling.compiled(lambda x: tf.reduce_sum(tf.nn.relu(x @ x + x[0]), axis=1))
+    assert os.environ["XLA_FLAGS"] == "--xla_cpu_enable_fast_math=false"
+    assert "ynn" not in chain.experimental_get_compiler_ir(tf.ones((256, 256)))("optimized_hlo")

@@ -87,3 +87,19 @@ def test_initial_ranges():
     close(np.abs(initializers.GLOROT.kernel(RNG, (500, 100))).max(), 0.1, 1e-4)
     kernel = initializers.orthogonal(2).kernel(RNG, (3, 7))
     close(kernel @ kernel.T, 4 * np.eye(3))
+
+
+@pytest.mark.parametrize(("length", "taps"), [(4, 5), (5, 5), (8, 5), (16, 5), (4, 7), (6, 9)])
+def test_a_large_convolution_and_its_gradients_match_tensorflows(length, taps):
+    rng = np.random.default_rng(0)
+    layer, inputs = Conv1D(64, 70, taps, rng), f32(rng.normal(size=(32, length, 64)))
+    sources = [inputs, layer.kernel.value, layer.bias.value]
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(sources)
+        found = layer(inputs)
+        kernel = tf.reshape(layer.kernel, (taps, 64, 70))
+        expected = tf.nn.conv1d(inputs, kernel, 1, "SAME") + layer.bias
+    close(found, expected)
+    upstream = f32(rng.normal(size=found.shape) / 10)
+    for pair in zip(*(tape.gradient(y, sources, upstream) for y in (found, expected)), strict=True):
+        close(*pair)

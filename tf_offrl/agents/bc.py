@@ -16,7 +16,7 @@ from tf_offrl.core.frames import with_frame_history
 from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.networks.actors import BoundedActor
+from tf_offrl.networks.actors import BoundedActor, mode_and_sample
 from tf_offrl.networks.encoders import Classifier
 from tf_offrl.networks.mlp import Scalar
 
@@ -60,12 +60,7 @@ class BCAgent(Agent):
         return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
-        return {
-            "main": Policy.stateless(lambda seen, key: self.actor(seen).mode()),
-            "sample": Policy.stateless(
-                lambda seen, key: self.actor(seen).sample(key), evaluated=()
-            ),
-        }
+        return mode_and_sample(self.actor, "sample")
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         actor_key, entropy_key = key.split(2)

@@ -14,6 +14,7 @@ from tf_offrl.core.optimize import apply, blend, every, gradients
 from tf_offrl.core.random import Key
 from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task
+from tf_offrl.networks.actors import mode_and_sample
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import glorot, orthogonal
 from tf_offrl.networks.mlp import MLP, Network, Scalar, with_target
@@ -82,12 +83,7 @@ class CQLAgent(Agent):
         return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
-        return {
-            "main": Policy.stateless(lambda seen, key: self.actor(seen).mode()),
-            "explore": Policy.stateless(
-                lambda seen, key: self.actor(seen).sample(key), evaluated=()
-            ),
-        }
+        return mode_and_sample(self.actor, "explore")
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         settings = self.settings

@@ -75,13 +75,7 @@ class ReBRACAgent(Agent):
         return [Phase("main", settings.train_steps, request, cycle)]
 
     def policies(self) -> dict[str, Policy]:
-        noise = self.settings.exploration_noise
-        return {
-            "main": Policy.stateless(lambda seen, key: self.actor(seen)),
-            "explore": Policy.stateless(
-                lambda seen, key: self.actor.noisy(seen, key, noise), evaluated=()
-            ),
-        }
+        return self.actor.policies(self.settings.exploration_noise)
 
     def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
         remedy = "Raise ReBRAC.beta_actor."

@@ -15,7 +15,7 @@ from tf_offrl.core.optimize import blend, every, minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.core.value_range import value_range_warnings
-from tf_offrl.networks.actors import BoundedActor
+from tf_offrl.networks.actors import BoundedActor, mode_and_sample
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.mlp import Scalar, with_target
@@ -61,12 +61,7 @@ class SACAgent(Agent):
         return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
-        return {
-            "main": Policy.stateless(lambda seen, key: self.actor(seen).mode()),
-            "explore": Policy.stateless(
-                lambda seen, key: self.actor(seen).sample(key), evaluated=()
-            ),
-        }
+        return mode_and_sample(self.actor, "explore")
 
     def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
         remedy = "SAC has no setting against this. Use an offline agent, such as BRACPrimal."

@@ -25,6 +25,7 @@ class Optimizer:
         epsilon: float = 1e-8,
         weight_decay: float = 0.0,
         decay_steps: int = 0,
+        decay_floor: float = 0.0,
         **options: Any,
     ) -> None:
         layers = [networks] if isinstance(networks, keras.Layer) else networks
@@ -33,7 +34,9 @@ class Optimizer:
         if name in _TAKES_EPSILON:
             options["epsilon"] = epsilon
         if decay_steps:
-            learning_rate = keras.optimizers.schedules.CosineDecay(learning_rate, decay_steps)
+            learning_rate = keras.optimizers.schedules.CosineDecay(
+                learning_rate, decay_steps, decay_floor
+            )
         optimizer_class = type(keras.optimizers.get(name))
         self.keras_optimizer = optimizer_class(learning_rate=learning_rate, **options)
         self.keras_optimizer.build(self.trained)

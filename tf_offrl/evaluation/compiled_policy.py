@@ -1,5 +1,6 @@
 """Calling a policy with NumPy arrays."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ class CompiledPolicy:
         n = len(parts[0])
         if n not in self._by_batch_size:
             self._by_batch_size[n] = self._compile(inputs, len(parts))
-        action, *state = self._by_batch_size[n](*inputs)
+        action, *state = self._by_batch_size[n](inputs)
         return action.numpy(), state
 
     def start(self, seed: int, parameters: Mapping[str, float] | None = None) -> Act:
@@ -74,6 +75,8 @@ class CompiledPolicy:
             return [action, *tf.nest.flatten(state)]
 
         if tf.config.functions_run_eagerly():
-            return step
+            return lambda tensors: step(*tensors)
         function = compiled(step, jit_compile=self._jit_compile)
-        return function.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs))
+        concrete = function.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs))
+        # The public call matches its arguments to a signature, which takes as long as the network.
+        return functools.partial(concrete._call_flat, captured_inputs=concrete.captured_inputs)

@@ -71,10 +71,10 @@ class FQEAgent(Agent):
             lambda: StackedCritics(self.n_stacked, settings.n_members, sizes, rng)
         )
         # Errors are multiplied by 1 / (1 - discount), so the steps' own noise must die down.
-        rate = keras.optimizers.schedules.CosineDecay(
-            settings.critic_learning_rate, settings.train_steps, 0.03
+        rate, n_steps = settings.critic_learning_rate, settings.train_steps
+        self.critic_optimizer = Optimizer(
+            "adam", self.critics, rate, decay_steps=n_steps, decay_floor=0.03
         )
-        self.critic_optimizer = Optimizer("adam", self.critics, rate)
 
     def phases(self) -> list[Phase]:
         problem, settings = self.problem, self.settings

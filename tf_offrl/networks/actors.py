@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.core.agent import Policy
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
 from tf_offrl.networks.initializers import FAN_IN, GLOROT, Init
@@ -59,3 +60,13 @@ class DeterministicActor(Network):
         action = self(observation)
         noise = tf.clip_by_value(std * key.normal(shape_of(action)), -limit, limit)
         return tf.clip_by_value(action + noise, -1.0, 1.0)
+
+    def policies(self, noise: float) -> dict[str, Policy]:
+        explore = Policy.stateless(lambda seen, key: self.noisy(seen, key, noise), evaluated=())
+        return {"main": Policy.stateless(lambda seen, key: self(seen)), "explore": explore}
+
+
+def mode_and_sample(actor: Network, sample_name: str) -> dict[str, Policy]:
+    """The policies of an actor that gives a distribution. Only its mode is evaluated."""
+    sample = Policy.stateless(lambda seen, key: actor(seen).sample(key), evaluated=())
+    return {"main": Policy.stateless(lambda seen, key: actor(seen).mode()), sample_name: sample}

@@ -1,7 +1,7 @@
 """Layers over [batch, horizon, channels].
 
-Convolutions are matrix products over shifted copies of the input. Inside a compiled loop on a
-CPU, XLA's own convolutions are some forty times slower.
+Convolutions are matrix products over shifted or transformed copies of the input. Inside a compiled
+loop on a CPU, XLA's own convolutions are some forty times slower.
 """
 
 import math
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_offrl.networks.initializers import FAN_IN
 from tf_offrl.networks.mlp import Dense, LayerNorm, Network, project
+from tf_offrl.ops.short_convolution import convolve
 
 
 @tf.custom_gradient
@@ -33,10 +34,14 @@ class Conv1D(Dense):
         self.taps, self.stride = taps, stride
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        _, length, n_in = inputs.shape
-        reach = self.taps // 2
+        batch, length, n_in = inputs.shape
+        reach, n_out = self.taps // 2, self.kernel.shape[1]
         if self.taps == 1:
             return super().call(inputs)
+        # The transforms pay for themselves only where the products are large.
+        is_large = (batch or 0) >= 32 and min(n_in, n_out) >= 64
+        if is_large and self.stride == 1 and self.taps >= 5 and 4 <= length <= 16:
+            return convolve(inputs, tf.reshape(self.kernel, (self.taps, n_in, n_out))) + self.bias
         # Taps that could only ever meet padding are left out.
         last_centre = (length - 1) // self.stride * self.stride
         first, stop = max(0, reach - last_centre), min(self.taps, reach + length)

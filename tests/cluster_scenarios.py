@@ -86,6 +86,7 @@ def kill_a_sweep_and_run_it_again(*flags):
 
 
 def the_same_on_two_ray_nodes(*flags):
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import logging
 import os
 import queue
 import subprocess
@@ -67,7 +68,7 @@ def run_on_ray(jobs: Sequence[Job], address: str) -> Generator[Outcome, None, No
     except ImportError:
         raise missing_extra("--ray_address", "ray") from None
     try:
-        ray.init(address, log_to_driver=False, logging_level="ERROR")
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"Cannot reach Ray at {address}: {str(error).splitlines()[0]}") from error
     try:

@@ -53,7 +53,7 @@ def random_dataset(
 ) -> tf_offrl.Dataset:
     rng, discrete = np.random.default_rng(0), not settings.takes_continuous_actions
     # QGPO would take minutes to draw support actions for many rows.
-    n = n or {"FQF": 1_001_000, "QGPO": 500}.get(type(settings).__name__, 100_100)
+    n = n or {"FQF": 1_001_000, "QGPO": 1100}.get(type(settings).__name__, 100_100)
     actions = rng.integers(0, 4, n) if discrete else rng.uniform(-1, 1, (n, 6))
     observations, ends = rng.random((n, 8 if discrete else 17), "f4"), np.arange(n) % 1001 == 1000
     rows = Rows(observations, actions, rng.normal(size=n), timeouts=ends)

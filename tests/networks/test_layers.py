@@ -8,6 +8,7 @@ from tf_offrl.networks.encoders import Conv2D, ImageEncoder
 from tf_offrl.networks.quantiles import cosines
 from tf_offrl.networks.temporal_layers import Conv1D, GroupNorm, Upsample, mish
 from tf_offrl.networks.temporal_unet import sinusoids
+from tf_offrl.ops.short_convolution import fixed_kernels
 
 RNG = np.random.default_rng(0)
 
@@ -103,3 +104,25 @@ def test_a_large_convolution_and_its_gradients_match_tensorflows(length, taps):
     upstream = f32(rng.normal(size=found.shape) / 10)
     for pair in zip(*(tape.gradient(y, sources, upstream) for y in (found, expected)), strict=True):
         close(*pair)
+
+
+def test_kernels_lifted_out_of_a_loop_follow_the_weights_from_call_to_call():
+    layer, start = Conv1D(64, 64, 5, RNG), f32(RNG.normal(size=(32, 4, 64)))
+
+    def climb(x):
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            height = tf.tanh(layer(x))
+        return [x + tape.gradient(height, x)]
+
+    @tf.function(autograph=False)
+    def twice():
+        with fixed_kernels():
+            return tf.while_loop(lambda x: True, climb, [start], maximum_iterations=2)[0]
+
+    for _ in range(2):
+        close(twice(), climb(*climb(start))[0])
+        layer.kernel.assign(layer.kernel / 2)
+    in_loop = twice.get_concrete_function().graph.as_graph_def().library.function
+    reads = [node for body in in_loop for node in body.node_def if node.op == "ReadVariableOp"]
+    assert len(reads) == 1  # The bias.

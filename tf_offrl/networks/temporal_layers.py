@@ -41,7 +41,7 @@ class Conv1D(Dense):
         # The transforms pay for themselves only where the products are large.
         is_large = (batch or 0) >= 32 and min(n_in, n_out) >= 64
         if is_large and self.stride == 1 and self.taps >= 5 and 4 <= length <= 16:
-            return convolve(inputs, tf.reshape(self.kernel, (self.taps, n_in, n_out))) + self.bias
+            return convolve(inputs, self.kernel) + self.bias
         # Taps that could only ever meet padding are left out.
         last_centre = (length - 1) // self.stride * self.stride
         first, stop = max(0, reach - last_centre), min(self.taps, reach + length)

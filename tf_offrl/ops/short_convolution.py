@@ -1,23 +1,42 @@
 """Convolving short sequences with fewer products, by way of the discrete Fourier transform."""
 
+import contextlib
+import contextvars
 import functools
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+_graph_for_kernels: contextvars.ContextVar[Any] = contextvars.ContextVar("graph", default=None)
 
-def convolve(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """[batch, length, in] with [taps, in, out], for an odd number of taps and zero padding.
+
+@contextlib.contextmanager
+def fixed_kernels() -> Iterator[None]:
+    """For loops that move no weights: kernels are transformed before them, not at each turn."""
+    graph = tf.compat.v1.get_default_graph() if tf.inside_function() else None
+    token = _graph_for_kernels.set(graph)
+    try:
+        yield
+    finally:
+        _graph_for_kernels.reset(token)
+
+
+def convolve(inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
+    """[batch, length, in] with [taps * in, out], for an odd number of taps and zero padding.
 
     Five taps over four rows take 8 matrix products this way, where shifted copies take 20.
     """
-    (batch, length, n_in), (taps, _, n_out) = inputs.shape, kernel.shape
+    batch, length, n_in = inputs.shape
+    taps, n_out = kernel.shape[0] // n_in, kernel.shape[1]
     of_inputs, of_kernel, to_outputs = transforms(length, taps)
+    graph = _graph_for_kernels.get()
+    with graph.as_default() if graph else contextlib.nullcontext():
+        kernels = tf.matmul(of_kernel, tf.reshape(kernel, (taps, -1)))
+        kernels = tf.reshape(kernels, (-1, n_in, n_out))
     rows = tf.reshape(tf.transpose(inputs, (1, 0, 2)), (length, -1))
-    products = tf.matmul(
-        tf.reshape(tf.matmul(of_inputs, rows), (-1, batch, n_in)),
-        tf.reshape(tf.matmul(of_kernel, tf.reshape(kernel, (taps, -1))), (-1, n_in, n_out)),
-    )
+    products = tf.matmul(tf.reshape(tf.matmul(of_inputs, rows), (-1, batch, n_in)), kernels)
     outputs = tf.matmul(to_outputs, tf.reshape(products, (-1, batch * n_out)))
     return tf.transpose(tf.reshape(outputs, (length, batch, n_out)), (1, 0, 2))
 

@@ -12,6 +12,7 @@ from tf_offrl.core.task import Task
 from tf_offrl.ops.backups import pick
 from tf_offrl.ops.cosine_diffusion import Schedule
 from tf_offrl.ops.normalizers import Normalizer
+from tf_offrl.ops.short_convolution import fixed_kernels
 
 
 class PlanSpace:
@@ -66,7 +67,8 @@ class Planner:
         condition = functools.partial(self._space.condition, anchors=anchors)
         guide = None if scale is None else functools.partial(self._guide, anchors, scale)
         start = start_key.normal(shape_of(anchors))
-        return self._schedule.sample(start, noise_key, self._predict_clean, condition, guide)
+        with fixed_kernels():
+            return self._schedule.sample(start, noise_key, self._predict_clean, condition, guide)
 
     def best(self, state: tf.Tensor, key: Key, scale: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """For each state, the most valuable of a batch of guided plans, and its value."""

@@ -61,6 +61,11 @@ def kill_a_worker_and_resume(*flags):
         assert statuses(workers) == [0, 0]
 
 
+def train_to_the_end(*flags):
+    with two_workers(*flags) as workers:
+        assert statuses(workers) == [0, 0]
+
+
 def signal_a_worker(*flags):
     with two_workers(*flags) as workers:
         wait_for("machine0/run/checkpoints/ckpt-*.index", *workers)

@@ -26,17 +26,32 @@ def last_checkpoint(root_dir):
     return values
 
 
+def assert_the_workers_match_one_device(folder):
+    found, expected = last_checkpoint(folder / "machine0/run"), last_checkpoint(folder / "run")
+    assert found.keys() == expected.keys()
+    # QGPO's softmax ignores this bias, and Adam turns its gradient of pure rounding into steps.
+    for name in found.keys() - {"agent/guidance/mlp/last/bias"}:
+        relative = 1e-5 * ("optimizer" in name)  # Squared gradients run into the hundreds.
+        np.testing.assert_allclose(found[name], expected[name], relative, 1e-5, err_msg=name)
+
+
 def test_two_workers_resume_after_one_is_killed_and_match_one_device(cli, tmp_path):
     cli("train_offline", *FLAGS)
     run_isolated(cluster_scenarios.kill_a_worker_and_resume, *FLAGS)
     resumed_at = re.search(r"Resuming run from step (\d+)", (tmp_path / "output0").read_text())
     assert 0 < int(resumed_at[1]) < 150
     assert not list((tmp_path / "machine1").iterdir())
-    found, expected = last_checkpoint(tmp_path / "machine0/run"), last_checkpoint(tmp_path / "run")
-    assert found.keys() == expected.keys() and found["step"] == 150
-    for name in found:
-        relative = 1e-5 * ("optimizer" in name)  # Squared gradients run into the hundreds.
-        np.testing.assert_allclose(found[name], expected[name], relative, 1e-5, err_msg=name)
+    assert_the_workers_match_one_device(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["td3_bc", "qgpo"])
+def test_cycles_and_derived_columns_work_on_two_workers(cli, tmp_path, agent):
+    flags = [f"--gin_file=quick/{agent}.gin", "--root_dir=run", "--total_train_steps=12"]
+    flags += ["--n_train=400", "--n_eval_episodes=0"]
+    cli("train_offline", *flags)
+    run_isolated(cluster_scenarios.train_to_the_end, *flags)
+    assert_the_workers_match_one_device(tmp_path)
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ def available_bytes() -> int:
     available = psutil.virtual_memory().available
     for path in map(Path, _CONTAINER_LIMITS):
         if path.is_file() and (limit := path.read_text().strip()).isdigit():
-            available = min(available, int(limit) - psutil.Process().memory_info().rss)
+            used = psutil.Process().memory_info()  # Mapped files give way, so they do not count.
+            available = min(available, int(limit) - (used.rss - used.shared))
     return available
 
 

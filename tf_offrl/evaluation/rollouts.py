@@ -35,7 +35,7 @@ class Evaluator:
         jit_compile: bool = True,
         most_at_once: int = 50,
     ) -> None:
-        self._agent, self._task, self._make_env = agent, task, make_env
+        self.agent, self._task, self._make_env = agent, task, make_env
         self._n_episodes, self._seed, self._references = n_episodes, seed, references
         self._jit_compile, self._most_at_once = jit_compile, most_at_once
         self._envs: list[gymnasium.Env] = []
@@ -56,7 +56,7 @@ class Evaluator:
         returns = [sum(episode.rewards) for episode in episodes]
         row = {
             "step": step,
-            "policy": Actor(self._agent, self._task, label).label,
+            "policy": Actor(self.agent, self._task, label).label,
             "return_mean": float(np.mean(returns)),
             "return_std": float(np.std(returns)),
             "returns": returns,
@@ -67,7 +67,7 @@ class Evaluator:
         return row
 
     def play(self, label: str, **options: Any) -> list[Episode]:
-        actor = Actor(self._agent, self._task, label)
+        actor = Actor(self.agent, self._task, label)
         if actor.name not in self._policies:
             self._policies[actor.name] = CompiledPolicy(actor, jit_compile=self._jit_compile)
         while len(self._envs) < min(self._n_episodes, self._most_at_once):

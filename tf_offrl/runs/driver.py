@@ -3,14 +3,13 @@
 import time
 
 from tf_offrl.core import console
-from tf_offrl.core.acting import evaluated_labels
 from tf_offrl.core.errors import Interrupted, TrainingError
-from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs import checkpoints
-from tf_offrl.runs.directory import Row, RunDirectory
+from tf_offrl.runs.directory import RunDirectory
 from tf_offrl.runs.experiment import Experiment
 from tf_offrl.runs.interrupts import Interrupts
 from tf_offrl.runs.logs import Logs
+from tf_offrl.runs.scoring import Scorer
 from tf_offrl.training.learner import Learner
 
 _SECONDS_A_CALL = 0.5  # Long enough to hide a call's cost, short enough to answer a signal.
@@ -23,12 +22,12 @@ class Driver:
         experiment: Experiment,
         directory: RunDirectory,
         learner: Learner,
-        evaluator: Evaluator | None,
+        scorer: Scorer | None,
         logs: Logs,
         data_return: float | None,
     ) -> None:
         self._experiment, self._directory, self._learner = experiment, directory, learner
-        self._evaluator, self._logs, self._data_return = evaluator, logs, data_return
+        self._scorer, self._logs, self._data_return = scorer, logs, data_return
         self._interrupts = Interrupts()
         self._saved_step = self._summary_step = learner.step
         self._phase = learner.phase.name
@@ -74,6 +73,7 @@ class Driver:
         self._seconds_updating += seconds
         self._call_length = max(1, int((stop - start) * _SECONDS_A_CALL / seconds))
         progress.advance(stop - start)
+        self._collect_scores(wait=False)
         if stop == phase_end or stop % experiment.summary_freq == 0:
             self._summarize()
         if stop == learner.total_steps or stop % experiment.save_freq == 0:
@@ -110,6 +110,7 @@ class Driver:
                 console.warn(f"At step {step:,}: {warning}")
 
     def _save(self) -> None:
+        self._collect_scores()  # A run that resumes here cannot go back for them.
         step = self._learner.step
         if step != self._saved_step:
             self._summarize()  # So that no metric is still pending when a run resumes here.
@@ -120,14 +121,13 @@ class Driver:
     def _evaluate_if_due(self) -> None:
         step, done = self._learner.step, self._logs.evaluations
         due = step == self._learner.total_steps or step % self._experiment.eval_freq == 0
-        if self._evaluator is None or step == 0 or not due or (done and done[-1]["step"] == step):
+        if self._scorer is None or step == 0 or not due or (done and done[-1]["step"] == step):
             return
-        rows = [
-            self._evaluator.evaluate(label, step, self._interrupts.check)
-            for label in evaluated_labels(self._learner.agent)
-        ]
-        self._logs.add_evaluations(rows)
-        console.say(f"step {step:>9,}  " + "   ".join(map(_brief, rows)))
+        self._scorer.start(step, self._interrupts.check)
+
+    def _collect_scores(self, *, wait: bool = True) -> None:
+        if self._scorer:
+            self._scorer.finish(wait=wait)
 
     def _draw(self) -> None:
         from tf_offrl.runs.curves import draw_curves  # Matplotlib is slow to import.
@@ -135,7 +135,3 @@ class Driver:
         path = self._directory.path / "curves.png"
         draw_curves(path, self._logs.metrics, self._logs.evaluations, self._data_return)
         self._last_picture = time.monotonic()
-
-
-def _brief(row: Row) -> str:
-    return f"{row['policy']} {row['return_mean']:.1f} ± {row['return_std']:.1f}"

@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_offrl.core import console, files
+from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.statistics import describe_task
@@ -22,6 +23,7 @@ from tf_offrl.runs.directory import FORMAT_VERSION, RunDirectory
 from tf_offrl.runs.driver import Driver
 from tf_offrl.runs.experiment import Experiment
 from tf_offrl.runs.logs import Logs
+from tf_offrl.runs.scoring import Scorer
 from tf_offrl.training.learner import Learner
 
 _RECORDED_PACKAGES = (
@@ -108,10 +110,10 @@ def drive(
     files.write_text(directory.path / "config.gin", stored_config.to_gin(experiment))
 
     with contextlib.ExitStack() as stack:
-        logs, evaluator = stack.enter_context(Logs(directory, learner.step)), None
+        logs, scorer = stack.enter_context(Logs(directory, learner.step)), None
         if recipe is not None and experiment.n_eval_episodes:
             evaluator = Evaluator(
-                learner.agent,
+                _agent_to_evaluate(experiment, learner, task),
                 task,
                 recipe.make,
                 n_episodes=experiment.n_eval_episodes,
@@ -120,8 +122,18 @@ def drive(
                 jit_compile=experiment.jit_compile,
             )
             stack.enter_context(evaluator)
+            scorer = stack.enter_context(Scorer(evaluator, learner.agent, logs))
         data_return = float(dataset.returns.mean()) if dataset else None
-        Driver(experiment, directory, learner, evaluator, logs, data_return).run()
+        Driver(experiment, directory, learner, scorer, logs, data_return).run()
+
+
+def _agent_to_evaluate(experiment: Experiment, learner: Learner, task: Task) -> Agent:
+    """A copy, if evaluations are to run beside the updates."""
+    has_several = learner.total_steps - learner.step > 2 * experiment.eval_freq
+    # Online runs act on their scores, and renderers are bound to the thread that made them.
+    if experiment.online or task.observations.is_image or not has_several:
+        return learner.agent
+    return experiment.agent.build(task, experiment.seed)
 
 
 def _describe(

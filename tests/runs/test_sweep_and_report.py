@@ -50,6 +50,18 @@ def test_a_report_pools_only_seeds_and_shows_what_is_missing(cli, bc_run, tmp_pa
     }
 
 
+@pytest.mark.parametrize(("value", "n_pooled"), [(1, 2), (4, 1)])
+def test_a_run_from_before_a_setting_existed_had_its_default(
+    cli, bc_run, tmp_path, value, n_pooled
+):
+    fake_run(bc_run, tmp_path / "runs/new", 0, 10, frame_stack=value)
+    fake_run(bc_run, tmp_path / "runs/old", 1, 30)
+    config = json.loads((tmp_path / "runs/old/config.json").read_text())
+    del config["BC"]["frame_stack"]
+    (tmp_path / "runs/old/config.json").write_text(json.dumps(config))
+    assert f"| 30 | {n_pooled} | 0 |" in cli("report", "--root_dir=runs").out
+
+
 def test_users_text_stays_text():
     table = table_formats.Table("", ["name", "x"], [["=1+1|<b>_a_\n50% & \\x", -1.5]])
     assert r"| =1+1\|\<b\>\_a\_ 50% \& \\x | -1.5 |" in table_formats.to_markdown(table)

@@ -1,6 +1,7 @@
-"""Gathering the results of many runs, without TensorFlow and without their checkpoints."""
+"""Gathering the results of many runs, without their checkpoints."""
 
 import collections
+import contextlib
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from tf_offrl.core import files
 from tf_offrl.core.errors import InputError
+from tf_offrl.runs import stored_config
 from tf_offrl.runs.directory import FAILURE_FILE, Row, RunDirectory, read_rows
 from tf_offrl.runs.resuming import REPORTING_SETTINGS
 
@@ -47,7 +49,7 @@ def find_results(folders: Sequence[Path]) -> list[Result]:
         roots |= {root.resolve(): root for root in sorted(found)}
     if not roots:
         raise InputError(f"There are no runs under {', '.join(map(str, folders))}.")
-    return _with_labels([_read(root) for root in roots.values()])
+    return _with_labels(_with_newer_defaults([_read(root) for root in roots.values()]))
 
 
 def _read(root: Path) -> Result:
@@ -71,19 +73,12 @@ def _read(root: Path) -> Result:
             reason = reason or "unfinished"
         elif not curve:
             reason = "has no evaluations"
-        settings = {
-            f"{section}.{name}": value
-            for section, values in config.items()
-            if isinstance(values, dict) and section != "TableColumns"
-            for name, value in values.items()
-            if f"{section}.{name}" not in _NOT_PART_OF_A_METHOD
-        }
         return Result(
             root,
             Path(source).name if Path(source).is_absolute() else source,
             experiment["agent"],
             experiment["seed"],
-            settings,
+            _method(config),
             curve,
             data.get("return_mean"),
             info["reference_scores"],
@@ -92,6 +87,33 @@ def _read(root: Path) -> Result:
         )
     except (InputError, KeyError, TypeError) as error:
         return dataclasses.replace(unplaced, problem=f"unreadable: {error}")
+
+
+def _method(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        f"{section}.{name}": value
+        for section, values in config.items()
+        if isinstance(values, dict) and section != "TableColumns"
+        for name, value in values.items()
+        if f"{section}.{name}" not in _NOT_PART_OF_A_METHOD
+    }
+
+
+def _with_newer_defaults(results: list[Result]) -> list[Result]:
+    """A run from before a setting existed had its default. Only such runs load their agent."""
+    known = collections.defaultdict(set)
+    for result in results:
+        known[result.agent] |= result.settings.keys()
+
+    def completed(result: Result) -> Result:
+        if result.settings and known[result.agent] - result.settings.keys():
+            with contextlib.suppress(InputError):
+                stored = RunDirectory(result.root_dir).read_config()
+                config = stored_config.to_json(stored_config.from_json(stored, result.root_dir))
+                return dataclasses.replace(result, settings=_method(json.loads(json.dumps(config))))
+        return result
+
+    return [completed(result) for result in results]
 
 
 def _met_target(config: dict[str, Any], curve: Sequence[Row]) -> bool:

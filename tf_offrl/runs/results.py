@@ -101,7 +101,7 @@ def _method(config: dict[str, Any]) -> dict[str, Any]:
 
 def _with_newer_defaults(results: list[Result]) -> list[Result]:
     """A run from before a setting existed had its default. Only such runs load their agent."""
-    known = collections.defaultdict(set)
+    known: dict[str, set[str]] = collections.defaultdict(set)
     for result in results:
         known[result.agent] |= result.settings.keys()
 

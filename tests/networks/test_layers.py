@@ -5,6 +5,7 @@ import tensorflow as tf
 from tests.support import KEY, close, f32, set_all
 from tf_offrl.networks import initializers
 from tf_offrl.networks.encoders import Conv2D, ImageEncoder
+from tf_offrl.networks.mlp import LayerNorm
 from tf_offrl.networks.quantiles import cosines
 from tf_offrl.networks.temporal_layers import Conv1D, GroupNorm, Upsample, mish
 from tf_offrl.networks.temporal_unet import sinusoids
@@ -126,3 +127,20 @@ def test_kernels_lifted_out_of_a_loop_follow_the_weights_from_call_to_call():
     in_loop = twice.get_concrete_function().graph.as_graph_def().library.function
     reads = [node for body in in_loop for node in body.node_def if node.op == "ReadVariableOp"]
     assert len(reads) == 1  # The bias.
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (2, 3, 7)])
+def test_layer_norm_and_its_gradients_match_the_formula(shape):
+    layer, inputs = LayerNorm(7, 1e-3), f32(RNG.normal(3, 2, shape))
+    for variable in layer.variables:
+        variable.assign(RNG.normal(size=7))
+    sources = [inputs, layer.scale.value, layer.offset.value]
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(sources)
+        mean, variance = tf.nn.moments(inputs, [-1], keepdims=True)
+        expected = (inputs - mean) / tf.sqrt(variance + 1e-3) * layer.scale + layer.offset
+        found = layer(inputs)
+    close(found, expected)
+    upstream = f32(RNG.normal(size=shape))
+    for pair in zip(*(tape.gradient(y, sources, upstream) for y in (found, expected)), strict=True):
+        close(*pair)

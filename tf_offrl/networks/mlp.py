@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_offrl.core.optimize import squared_kernels
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.networks.initializers import FAN_IN, Init
+from tf_offrl.ops.layer_norm import layer_norm
 
 
 class Network(keras.Layer):
@@ -90,8 +91,9 @@ class LayerNorm(Network):
         self.epsilon = epsilon
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        mean, variance = tf.nn.moments(inputs, [-1], keepdims=True)
-        return (inputs - mean) * tf.math.rsqrt(variance + self.epsilon) * self.scale + self.offset
+        rows = tf.reshape(inputs, (-1, inputs.shape[-1]))
+        scale, offset = map(tf.convert_to_tensor, (self.scale, self.offset))
+        return tf.reshape(layer_norm(rows, scale, offset, self.epsilon), shape_of(inputs))
 
 
 class MLP(Network):

@@ -23,7 +23,7 @@ def watch(mode: str, *flags: str) -> None:
     from tf_offrl.cli.main import run
     from tf_offrl.training.learner import Learner
 
-    advance, phases, seconds = Learner.advance, set(), []
+    advance, phases, seconds, ends = Learner.advance, set(), [], []
 
     def timed(learner: Any, stop: int) -> None:
         phase, began = learner.phase.name, time.perf_counter()
@@ -32,10 +32,11 @@ def watch(mode: str, *flags: str) -> None:
             os._exit(0)
         seconds.append((time.perf_counter() - began) * (phase in phases))
         phases.add(phase)
+        ends.append(time.perf_counter())
 
     Learner.advance = timed  # type: ignore[method-assign, assignment]
     status = run(["train_offline", *flags])
-    print(sum(seconds))
+    print(sum(seconds), time.perf_counter() - ends[0])
     sys.exit(status)
 
 
@@ -67,8 +68,9 @@ def start() -> None:
 def share(*flags: str) -> None:
     evaluating = ("--n_eval_episodes=10", "--gin_bindings=Experiment.eval_freq=5000")
     whole, printed = timed_run("whole", *flags, *evaluating)
-    updating = float(printed.split()[-1])
+    updating, since_first = map(float, printed.split()[-2:])
     print(f"{updating:.0f} s of {whole:.0f} s in updates: {updating / whole:.0%}.")
+    print(f"From the first update on: {updating / since_first:.0%}.")
 
 
 if __name__ == "__main__":

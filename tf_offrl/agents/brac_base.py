@@ -18,7 +18,7 @@ from tf_offrl.core.random import Key
 from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task
 from tf_offrl.core.value_range import value_range_warnings
-from tf_offrl.networks.actors import BoundedActor
+from tf_offrl.networks.actors import BoundedActor, mode_and_sample
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.mlp import Scalar, with_target
@@ -101,13 +101,8 @@ class BRACAgent(Agent):
             candidates = self.actor(observation).sample(key, self.settings.n_action_samples)
             return self.critics.best_of(observation, candidates)
 
-        return {
-            "main": Policy.stateless(lambda seen, key: self.actor(seen).mode()),
-            "max_q": Policy.stateless(max_q),
-            "explore": Policy.stateless(
-                lambda seen, key: self.actor(seen).sample(key), evaluated=()
-            ),
-        }
+        main, explore = mode_and_sample(self.actor, "explore").values()
+        return {"main": main, "max_q": Policy.stateless(max_q), "explore": explore}
 
     def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
         name = type(self.settings).__name__

@@ -5,6 +5,7 @@ import mmap
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,17 @@ def zeros(shape: tuple[int, ...], dtype: Any, on_disk: bool) -> np.ndarray:
             "Set TF_OFFRL_CACHE to another folder."
         ) from error
     return np.ndarray(shape, dtype, mapped)
+
+
+def joined(pieces: Sequence[Any], on_disk: bool) -> np.ndarray:
+    """Arrays end to end. HDF5 datasets among them are read a block at a time."""
+    row_shape, dtype = pieces[0].shape[1:], np.result_type(*{piece.dtype for piece in pieces})
+    table, filled = zeros((sum(map(len, pieces)), *row_shape), dtype, on_disk), 0
+    for piece in pieces:
+        for block in arrays.blocks(len(piece), math.prod(row_shape)):
+            table[filled:][block] = piece[block]
+        filled += len(piece)
+    return table
 
 
 def expect_random_reads(array: np.ndarray) -> None:

@@ -137,6 +137,5 @@ class Dataset:
 
 
 def _joined(table: np.ndarray, starts: np.ndarray, lengths: np.ndarray, on_disk: bool) -> Any:
-    joined = cache.zeros((int(lengths.sum()), *table.shape[1:]), table.dtype, on_disk)
     pieces = [table[start:][:length] for start, length in zip(starts, lengths, strict=True)]
-    return np.concatenate(pieces, out=joined)
+    return cache.joined(pieces, on_disk)

@@ -24,7 +24,7 @@ class Scorer:
 
     def __init__(self, evaluator: Evaluator, trained: Agent, logs: Logs) -> None:
         self._evaluator, self._trained, self._logs = evaluator, trained, logs
-        self._has_copy = self._may_overlap = evaluator.agent is not trained
+        self._may_overlap = evaluator.agent is not trained
         self._seconds = float("inf")
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._pending: tuple[int, concurrent.futures.Future] | None = None
@@ -37,7 +37,7 @@ class Scorer:
 
     def start(self, step: int, check_interrupt: Callable[..., None]) -> None:
         self.finish()
-        if self._has_copy:
+        if self._evaluator.agent is not self._trained:
             trained = named_variables(self._trained, optimizers=False)
             for name, copy in named_variables(self._evaluator.agent, optimizers=False).items():
                 copy.assign(trained[name].numpy())

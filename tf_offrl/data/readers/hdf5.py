@@ -11,7 +11,7 @@ import numpy as np
 
 from tf_offrl.core.errors import InputError
 from tf_offrl.core.memory import require_memory
-from tf_offrl.data import arrays, cache
+from tf_offrl.data import cache
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.rows import Rows, to_dataset
 
@@ -63,10 +63,10 @@ def _d3rlpy_1(file: h5py.File, path: Path, streaming: bool | None) -> Rows:
     if "discrete_action" in file:
         actions = _typed(actions, discrete=bool(file["discrete_action"][()]))
     ends = ends[:].reshape(-1)
-    # Only an episode's last row counts: the stock CartPole file flags its last two.
     if _has_channels_first(observations):
         on_disk = cache.needs_disk(2 * observations.size, f"{path}: its images", streaming)
         observations = np.moveaxis(_joined([observations], on_disk), 1, -1)
+    # Only an episode's last row counts: the stock CartPole file flags its last two.
     return Rows(observations, actions, rewards, terminals[:].reshape(-1) * ends, ends)
 
 
@@ -114,15 +114,10 @@ def _arrays(file: h5py.File, path: Path, *names: str) -> list[Any]:
 
 
 def _joined(pieces: Sequence[Any], on_disk: bool) -> np.ndarray:
-    row_shape, dtype = pieces[0].shape[1:], np.result_type(*{piece.dtype for piece in pieces})
-    if dtype.kind not in "biuf" or any(piece.shape[1:] != row_shape for piece in pieces):
+    row_shape = pieces[0].shape[1:]
+    if any(piece.dtype.kind not in "biuf" or piece.shape[1:] != row_shape for piece in pieces):
         raise ValueError(f"{pieces[0].name} and its like are not numbers in rows of one shape")
-    table, filled = cache.zeros((sum(map(len, pieces)), *row_shape), dtype, on_disk), 0
-    for piece in pieces:
-        for block in arrays.blocks(len(piece), table[0].size):
-            table[filled:][block] = piece[block]
-        filled += len(piece)
-    return table
+    return cache.joined(pieces, on_disk)
 
 
 def _typed(actions: Any, *, discrete: bool) -> Any:

@@ -39,7 +39,7 @@ class PrivateMemory(threading.Thread):
 
 
 def measure(job: str, source: str) -> None:
-    from tf_offrl.runs.experiment import Experiment
+    from tf_offrl.config.experiment import Experiment
     from tf_offrl.runs.sources import prepare_data
 
     train, streaming = tf_offrl.train, job == "stream"  # Imports come before the baseline.

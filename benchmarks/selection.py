@@ -11,12 +11,12 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 
-from tf_offrl.core.acting import Actor
-from tf_offrl.evaluation.fqe_settings import FQE
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.evaluation.off_policy.settings import FQE
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.evaluation.statistics import regret, spearman
 from tf_offrl.runs.run import Run
-from tf_offrl.runs.selecting import select
+from tf_offrl.workflows.select_policy import select
 
 N_EPISODES = 50
 
@@ -27,7 +27,7 @@ def true_values(run: Run, env_name: str, discount: float) -> dict[int, float]:
     with Evaluator(agent, run.task, make_env, n_episodes=N_EPISODES, seed=0) as evaluator:
         for step in run.steps:
             run.restore(agent, step)
-            episodes = evaluator.play(Actor(agent, run.task).label)
+            episodes = evaluator.play(UserPolicy(agent, run.task).label)
             values[step] = float(np.mean([np.polyval(e.rewards[::-1], discount) for e in episodes]))
     return values
 

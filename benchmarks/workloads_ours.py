@@ -17,14 +17,14 @@ import tensorflow as tf
 from worker import Workload, serve
 
 import tf_offrl
-from tf_offrl.core.acting import Actor
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.compiling import compiled
-from tf_offrl.data.rows import Rows, to_dataset
+from tf_offrl.core.devices import compiled
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.data.episodes import Rows, to_dataset
 from tf_offrl.data.statistics import describe_task
-from tf_offrl.data.store import Store
-from tf_offrl.evaluation.loaded_policy import LoadedPolicy
+from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.export import tflite
+from tf_offrl.sampling.store import Store
 from tf_offrl.training.learner import Learner
 
 # Each agent's defaults, less any phase before the one to time, and the updates in one call.
@@ -96,9 +96,9 @@ def product_flops(hlo: str) -> int:
     return total
 
 
-def actor(settings: AgentSettings) -> Actor:
+def actor(settings: AgentSettings) -> UserPolicy:
     task = describe_task(random_dataset(settings), settings)
-    return Actor(settings.build(task, 0), task)
+    return UserPolicy(settings.build(task, 0), task)
 
 
 def actions(settings: AgentSettings) -> Workload:

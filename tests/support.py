@@ -20,7 +20,7 @@ from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.data.statistics import describe_task
-from tf_offrl.data.store import Store
+from tf_offrl.sampling.store import Store
 from tf_offrl.training.learner import Learner
 
 PROJECT = Path(__file__).parent.parent

@@ -12,17 +12,17 @@ from tf_offrl.envs import registration as _registration
 __version__ = "1.0.0"
 
 _HOMES = {
-    "Checkpoints": "tf_offrl.runs.experiment",
+    "Checkpoints": "tf_offrl.config.experiment",
     "Dataset": "tf_offrl.data.dataset",
-    "InputError": "tf_offrl.core.errors",
-    "Online": "tf_offrl.runs.experiment",
+    "InputError": "tf_offrl.base.errors",
+    "Online": "tf_offrl.config.experiment",
     "Run": "tf_offrl.runs.run",
-    "TableColumns": "tf_offrl.data.tables.columns",
-    "TrainingError": "tf_offrl.core.errors",
+    "TableColumns": "tf_offrl.data.formats.tables.columns",
+    "TrainingError": "tf_offrl.base.errors",
     "load_dataset": "tf_offrl.runs.sources",
     "load_policy": "tf_offrl.runs.run",
-    "train": "tf_offrl.runs.offline",
-    "train_online": "tf_offrl.runs.online",
+    "train": "tf_offrl.workflows.train.offline",
+    "train_online": "tf_offrl.workflows.train.online",
     **AGENT_MODULES,
 }
 __all__ = sorted(_HOMES)

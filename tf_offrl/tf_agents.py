@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core.acting import Actor
-from tf_offrl.core.tf_agents_import import import_tf_agents
+from tf_offrl.base.tf_agents_import import import_tf_agents
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.readers import trajectories
+from tf_offrl.data.formats import trajectories
 from tf_offrl.envs.matching import require_same_spaces
 from tf_offrl.envs.py_environment import FromPyEnvironment
 from tf_offrl.evaluation.rollouts import Evaluator
@@ -34,7 +34,7 @@ def load_tf_policy(
     """A run's policy as a `TFPolicy`. Give your environment's specs to take on its dtypes."""
     run = Run(root_dir)
     return make_tf_policy(
-        Actor(run.load_agent(checkpoint)[0], run.task, policy), time_step_spec, action_spec
+        UserPolicy(run.load_agent(checkpoint)[0], run.task, policy), time_step_spec, action_spec
     )
 
 
@@ -68,4 +68,4 @@ def evaluate(
     with Evaluator(
         agent, run.task, lambda: env, n_episodes=n_episodes, seed=0, most_at_once=1
     ) as evaluator:
-        return evaluator.evaluate(Actor(agent, run.task, policy).label, step)
+        return evaluator.evaluate(UserPolicy(agent, run.task, policy).label, step)

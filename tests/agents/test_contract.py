@@ -8,7 +8,7 @@ import tf_offrl
 from tests.support import KEY, set_up
 from tests.tiny_agents import CASES, case
 from tf_offrl.agents import AGENT_MODULES
-from tf_offrl.core.acting import Actor
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export import checking, saved_model, tflite
 from tf_offrl.training.strategies import make_strategy
 
@@ -89,13 +89,13 @@ def check_two_replicas_agree(settings, dataset, expected, *, jit_compile):
 def check_policies_act_within_bounds(setup):
     space, parts = setup.task.actions.to_space(), checking.probe_observations(setup.task, 3)
     for name in setup.agent.policies():
-        actor = Actor(setup.agent, setup.task, name)
+        actor = UserPolicy(setup.agent, setup.task, name)
         actions, _ = actor.step(parts, actor.policy.initial_state(3), KEY)
         assert len(actions) == 3 and all(action in space for action in actions.numpy())
 
 
 def check_exports(setup, folder):
-    actor = Actor(setup.agent, setup.task)
+    actor = UserPolicy(setup.agent, setup.task)
     for writer in [saved_model, *[tflite] * (tflite.obstacle(actor) is None)]:
         path = folder / writer.__name__
         writer.save(actor, path)

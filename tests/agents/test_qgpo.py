@@ -20,9 +20,9 @@ from tests.support import (
     toy_dataset,
 )
 from tests.tiny_agents import CASES
-from tf_offrl.core import memory
-from tf_offrl.core.acting import Actor
-from tf_offrl.evaluation.compiled_policy import CompiledPolicy
+from tf_offrl.base import memory
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.evaluation.numpy_policy import CompiledPolicy
 from tf_offrl.ops import vp_diffusion
 
 SMALL = {
@@ -94,7 +94,7 @@ def test_sharing_the_first_layer_changes_nothing():
 
 def test_a_sweep_of_scales_compiles_once():
     setup = set_up(CASES["qgpo"][0], toy_dataset())
-    policy = CompiledPolicy(Actor(setup.agent, setup.task), jit_compile=False)
+    policy = CompiledPolicy(UserPolicy(setup.agent, setup.task), jit_compile=False)
     actions = [
         policy.step([np.ones((9, 3), "f4")], [], (0, 0), {"scale": scale})[0] for scale in (0, 1e4)
     ]

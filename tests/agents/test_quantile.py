@@ -9,9 +9,9 @@ import tf_offrl as rl
 from tests.support import KEY, bandit, close, f32, make_batch, plain_task, set_all, set_up
 from tests.tiny_agents import tiny
 from tf_offrl.agents.quantile.heads import Atoms
-from tf_offrl.core.acting import Actor
 from tf_offrl.core.agent import PRIORITIES
-from tf_offrl.evaluation.loaded_policy import LoadedPolicy
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 
 TASK = plain_task(1, 3, discrete=True)
 BATCH = make_batch([0, 2])
@@ -118,7 +118,7 @@ def test_fqf_fits_a_skewed_return_better_than_fixed_fractions():
         rl.FQF(**shared, n_cosines=16, proposal_learning_rate=3e-4, ent_coef=0),
     ):
         setup = set_up(settings, dataset).train()
-        found = LoadedPolicy(Actor(setup.agent, setup.task)).explain([0.0])
+        found = LoadedPolicy(UserPolicy(setup.agent, setup.task)).explain([0.0])
         staircase = found["quantiles"][0][np.searchsorted(np.cumsum(found["masses"])[:-1], grid)]
         errors[type(settings).__name__] = np.abs(staircase - returns).mean()
     assert abs(found["q"][0] - 1) < 0.05
@@ -133,7 +133,7 @@ def test_cvar_takes_the_safe_action_and_greedy_the_risky_one():
     settings = rl.FQF(**LEARNING | {"critic_learning_rate": 3e-3}, train_steps=800, n_quantiles=16)
     setup = set_up(settings, bandit(actions, rewards)).train()
     chosen = [
-        LoadedPolicy(Actor(setup.agent, setup.task, label))([0.0])
+        LoadedPolicy(UserPolicy(setup.agent, setup.task, label))([0.0])
         for label in ("cvar(level=0.25)", "greedy", "cvar(1)")
     ]
     assert chosen == [0, 1, 1]

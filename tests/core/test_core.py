@@ -11,12 +11,12 @@ from scipy import stats
 import tf_offrl as rl
 from tests.support import KEY, close, f32, plain_task
 from tests.tiny_agents import tiny
-from tf_offrl.core import compiling, units
-from tf_offrl.core.acting import Actor
+from tf_offrl.core import devices, units
 from tf_offrl.core.agent_settings import OPTIMIZERS
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.optimize import Optimizer, minimize
 from tf_offrl.core.random import Key
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.core.variables import named_variables
 from tf_offrl.networks.mlp import Dense, Scalar
 
@@ -88,7 +88,7 @@ def test_xla_draws_what_a_plain_graph_draws():
     def draw(step):
         return Key.at(2**32 - 1, step).normal([7, 3])
 
-    close(compiling.compiled(draw)(tf.constant(5)), draw(5))
+    close(devices.compiled(draw)(tf.constant(5)), draw(5))
 
 
 def test_nested_observations_flatten_by_sorted_key_in_numpy_and_in_tensors():
@@ -158,12 +158,12 @@ def test_tf_keras_stays_keras_3_after_tfp_is_imported():
 def test_bad_policy_labels(label, message):
     task = plain_task(discrete=True)
     with pytest.raises(rl.InputError, match=message):
-        Actor(tiny(rl.QRDQN).build(task, 0), task, label)
+        UserPolicy(tiny(rl.QRDQN).build(task, 0), task, label)
 
 
 def test_xla_is_tuned_without_changing_the_environment(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=false")
-    compiling._tune_xla.cache_clear()
-    chain = compiling.compiled(lambda x: tf.reduce_sum(tf.nn.relu(x @ x + x[0]), axis=1))
+    devices._tune_xla.cache_clear()
+    chain = devices.compiled(lambda x: tf.reduce_sum(tf.nn.relu(x @ x + x[0]), axis=1))
     assert os.environ["XLA_FLAGS"] == "--xla_cpu_enable_fast_math=false"
     assert "ynn" not in chain.experimental_get_compiler_ir(tf.ones((256, 256)))("optimized_hlo")

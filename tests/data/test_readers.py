@@ -17,7 +17,7 @@ from minari.dataset.minari_storage import MinariStorage
 
 from tests.support import close, real_file, toy_dataset
 from tf_offrl import Dataset, InputError, load_dataset
-from tf_offrl.data import minari_root, minari_writer
+from tf_offrl.data.formats import minari_root, minari_writer
 
 
 def make_log(seed, lengths, terminated):

@@ -9,7 +9,7 @@ import pytest
 import tf_offrl as rl
 from tests.support import close, real_file
 from tf_offrl.core.layouts import ActionLayout
-from tf_offrl.data import minari_writer
+from tf_offrl.data.formats import minari_writer
 from tf_offrl.envs import recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.rollouts import normalized_score

@@ -5,10 +5,10 @@ import pytest
 
 import tf_offrl as rl
 from tests.support import close
-from tf_offrl.evaluation.fqe_settings import FQE
-from tf_offrl.evaluation.off_policy import Candidate, Estimate, estimate_values
+from tf_offrl.evaluation.off_policy.estimates import Candidate, Estimate, estimate_values
+from tf_offrl.evaluation.off_policy.settings import FQE
 from tf_offrl.evaluation.statistics import interquartile_mean, regret, spearman
-from tf_offrl.runs.selecting import _verdict
+from tf_offrl.workflows.select_policy import _verdict
 
 SMALL = {"critic_layers": (32,), "n_members": 2, "train_steps": 3000, "critic_learning_rate": 3e-3}
 

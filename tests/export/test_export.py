@@ -9,8 +9,8 @@ import tensorflow as tf
 import tf_offrl as rl
 from tests.support import close, set_up
 from tests.tiny_agents import case
-from tf_offrl.core.acting import Actor
-from tf_offrl.evaluation.loaded_policy import LoadedPolicy
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.export import checking, saved_model, tflite
 
 WITH_TENSORFLOW_ALONE = """
@@ -76,7 +76,7 @@ def test_an_export_that_acts_differently_is_not_kept(cli, bc_run, tmp_path, monk
 
 
 def test_a_random_policy_counts_its_calls_but_step_is_repeatable(bc_run, tmp_path):
-    saved_model.save(Actor(bc_run.load_agent()[0], bc_run.task, "sample"), tmp_path / "policy")
+    saved_model.save(UserPolicy(bc_run.load_agent()[0], bc_run.task, "sample"), tmp_path / "policy")
     loaded, seen = tf.saved_model.load(str(tmp_path / "policy")), tf.zeros((1, 3))
     assert (
         len(
@@ -94,7 +94,7 @@ def test_a_random_policy_counts_its_calls_but_step_is_repeatable(bc_run, tmp_pat
 
 def test_a_stateful_planner_keeps_step_with_the_checkpoint(tmp_path):
     setup = set_up(*case("diffuser_goal")[:2])
-    actor = Actor(setup.agent, setup.task)
+    actor = UserPolicy(setup.agent, setup.task)
     saved_model.save(actor, tmp_path / "policy")
     loaded, policy = tf.saved_model.load(str(tmp_path / "policy")), LoadedPolicy(actor)
     assert set(loaded.signatures) == {"initial_state", "step"}

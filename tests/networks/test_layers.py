@@ -3,13 +3,13 @@ import pytest
 import tensorflow as tf
 
 from tests.support import KEY, close, f32, set_all
+from tf_offrl.agents.diffuser.short_convolution import fixed_kernels
+from tf_offrl.agents.diffuser.temporal_layers import Conv1D, GroupNorm, Upsample, mish
+from tf_offrl.agents.diffuser.temporal_unet import sinusoids
+from tf_offrl.agents.quantile.networks import cosines
 from tf_offrl.networks import initializers
 from tf_offrl.networks.encoders import Conv2D, ImageEncoder
 from tf_offrl.networks.mlp import LayerNorm
-from tf_offrl.networks.quantiles import cosines
-from tf_offrl.networks.temporal_layers import Conv1D, GroupNorm, Upsample, mish
-from tf_offrl.networks.temporal_unet import sinusoids
-from tf_offrl.ops.short_convolution import fixed_kernels
 
 RNG = np.random.default_rng(0)
 

@@ -3,10 +3,10 @@ import pytest
 from scipy import special, stats
 
 from tests.support import close, f32
+from tf_offrl.agents.diffuser.normalizers import Normalizer
 from tf_offrl.core.task import Statistics
 from tf_offrl.ops import vp_diffusion
 from tf_offrl.ops.cosine_diffusion import Schedule
-from tf_offrl.ops.normalizers import Normalizer
 
 
 def test_continuous_schedule():

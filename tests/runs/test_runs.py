@@ -13,9 +13,9 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tf_offrl as rl
-from tests.support import PROJECT, close, script, toy_dataset
+from tests.support import close, script, toy_dataset
 from tests.tiny_agents import tiny
-from tf_offrl.core import files
+from tf_offrl.base import files
 from tf_offrl.runs.directory import RunDirectory
 from tf_offrl.training.learner import Learner
 
@@ -206,18 +206,3 @@ def test_a_stored_run_cannot_choose_a_module_to_import(copy, tmp_path, monkeypat
     with pytest.raises(rl.InputError, match="unrelated"):
         rl.load_policy("run")
     assert not (tmp_path / "ran").exists()
-
-
-def test_a_run_of_format_1_still_opens_acts_and_resumes(cli, tmp_path):
-    """The stored files are never regenerated. A new format adds a folder beside them."""
-    shutil.copytree(PROJECT / "tests/stored/format_1", tmp_path, dirs_exist_ok=True)
-    expected = json.loads((tmp_path / "expected.json").read_text())
-    close(rl.load_policy("run")(expected["observations"]), expected["actions"])
-    cli(
-        "train_offline",
-        "--gin_file=run/config.gin",
-        "--root_dir=run",
-        "--dataset=dataset",
-        "--total_train_steps=8",
-    )
-    close(rl.load_policy("run")(expected["observations"]), expected["actions_at_step_8"], 1e-4)

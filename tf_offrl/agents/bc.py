@@ -7,12 +7,12 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base.errors import InputError
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.errors import InputError
-from tf_offrl.core.frames import with_frame_history
+from tf_offrl.core.history import with_frame_history
 from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.optimize import blend, every, minimize
 from tf_offrl.core.random import Key
-from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task
 from tf_offrl.core.value_range import value_range_warnings
 from tf_offrl.networks.actors import ClippedActor

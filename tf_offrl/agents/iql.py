@@ -7,13 +7,13 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.optimize import blend, every, minimize
 from tf_offrl.core.random import Key, shape_of
-from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import orthogonal

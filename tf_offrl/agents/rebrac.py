@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core import fields, replicas
+from tf_offrl.base.settings import setting
+from tf_offrl.core import devices, fields
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.optimize import blend, minimize
 from tf_offrl.core.random import Key
-from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task
 from tf_offrl.core.value_range import value_range_warnings
 from tf_offrl.networks.actors import DeterministicActor
@@ -88,7 +88,7 @@ class ReBRACAgent(Agent):
         metrics = self.update_critics(batch, key, step)
         blend(self.target_critics, self.critics, self.settings.update_rate)
         blend(self.target_actor, self.actor, self.settings.update_rate)  # Before the actor's step.
-        q_scale = replicas.global_mean(tf.abs(self._actor_q(batch)))
+        q_scale = devices.global_mean(tf.abs(self._actor_q(batch)))
         return metrics | minimize(self.actor_optimizer, lambda: self.actor_loss(batch, q_scale))
 
     def critic_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:

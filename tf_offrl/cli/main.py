@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from absl import flags
 
-from tf_offrl.core import console
-from tf_offrl.core.errors import InputError, TrainingError, suggestion
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError, TrainingError, suggestion
 
 COMMANDS = {
     "train_offline": "train from a dataset; the same command again resumes",
@@ -71,7 +71,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     name = arguments[0]
     if name not in COMMANDS:
         raise InputError(f"There is no command {name!r}. {suggestion(name, COMMANDS)}")
-    command = importlib.import_module(f"tf_offrl.cli.{name}")
+    command = importlib.import_module(f"tf_offrl.cli.commands.{name}")
     values = flags.FlagValues()
     command.define_flags(values)
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):

@@ -5,7 +5,7 @@ from typing import Any
 
 from absl import flags
 
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
 from tf_offrl.runs.directory import RunDirectory
 
 # Each of these is shorthand for the Experiment setting of its name.

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from tf_offrl.base.errors import InputError
+from tf_offrl.base.settings import Settings, setting
 from tf_offrl.core import fields
-from tf_offrl.core.errors import InputError
-from tf_offrl.core.settings import Settings, setting
 from tf_offrl.core.task import Task
 
 if TYPE_CHECKING:

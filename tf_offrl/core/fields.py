@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tf_offrl.core.settings import setting
+from tf_offrl.base.settings import setting
 
 MAX_STEPS = 2**31 - 1  # The step is an int32 on the device.
 REWARD_TUNES = ("none", "return_range", "mean_abs", "standardize", "minus_one", "affine", "clip")

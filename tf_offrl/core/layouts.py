@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
 
 Path = tuple[str | int, ...]
 _SMALLEST_IMAGE_SIDE = 8

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_offrl.core import replicas
+from tf_offrl.core import devices
 from tf_offrl.core.agent import Metrics
-from tf_offrl.core.compiling import compiled
+from tf_offrl.core.devices import compiled
 
 _TAKES_EPSILON = ("adam", "adamw", "adamax", "nadam", "rmsprop", "adagrad", "adadelta", "lamb")
 
@@ -69,7 +69,7 @@ def gradients(
     optimizers: Sequence[Optimizer], loss: Callable[[], tuple[tf.Tensor, Metrics]]
 ) -> tuple[list[Gradients], Metrics]:
     """The gradients of one loss for each optimiser's variables, ready for `apply`."""
-    n_replicas = replicas.count()
+    n_replicas = devices.n_replicas()
     groups = [[variable.value for variable in optimizer.trained] for optimizer in optimizers]
 
     def forward_and_backward() -> tuple[list[Gradients], Metrics]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core import replicas
+from tf_offrl.core import devices
 
 _PHILOX = 1
 _ODD_MULTIPLIER = 0x2545F491
@@ -59,7 +59,7 @@ class Key:
         # Starting from bits makes debugging runs, replicas and exports agree with training.
         salt = np.frombuffer(hashlib.blake2b(self.path.encode(), digest_size=8).digest(), "<i8")
         words = tf.cast(tf.bitwise.bitwise_xor(self.seed, [int(salt[0]), 0]), tf.uint64)
-        n_replicas = replicas.count()
+        n_replicas = devices.n_replicas()
         bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
             shape=[n_replicas, *shape],
             key=words[:1],
@@ -67,7 +67,7 @@ class Key:
             alg=_PHILOX,
             dtype=tf.int32,
         )
-        mine = bits[0] if n_replicas == 1 else tf.gather(bits, replicas.index())
+        mine = bits[0] if n_replicas == 1 else tf.gather(bits, devices.replica_index())
         return tf.bitwise.bitwise_and(mine, 2**31 - 1)
 
 

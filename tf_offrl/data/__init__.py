@@ -1,1 +1,1 @@
-"""Episodes: reading, checking, storing and sampling."""
+"""Episodes on the host: reading, checking and summarising them."""

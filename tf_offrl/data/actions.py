@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.data import arrays
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tf_offrl.core import memory
-from tf_offrl.core.errors import InputError
+from tf_offrl.base import memory
+from tf_offrl.base.errors import InputError
 from tf_offrl.data import arrays
 
 _MOST_OF_MEMORY = 0.5  # The rest is for TensorFlow, the networks and other programs.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.data import arrays, cache
 
@@ -58,7 +58,7 @@ class Dataset:
         `terminals` marks steps after which the task ended, `timeouts` those after which logging
         merely stopped. Observations may be a dict or tuple of arrays. Integer actions are discrete.
         """
-        from tf_offrl.data.rows import Rows, to_dataset
+        from tf_offrl.data.episodes import Rows, to_dataset
 
         rows = Rows(observations, actions, rewards, terminals, timeouts, next_observations)
         return to_dataset(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.errors import InputError
 from tf_offrl.core.task import Normalization, Statistics, Task
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_offrl.core import console
+from tf_offrl.base import console
 from tf_offrl.data.dataset import Dataset
 
 _LEAST_FILL = 0.6

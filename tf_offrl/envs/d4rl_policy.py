@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.data.readers import hdf5
+from tf_offrl.data.formats import hdf5
 from tf_offrl.envs.stepping import Act
 
 _LAYERS = ("fc0", "fc1", "last_fc", "last_fc_log_std")

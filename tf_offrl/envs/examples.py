@@ -7,9 +7,9 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from tf_offrl.core import console
-from tf_offrl.core.errors import InputError, suggestion
-from tf_offrl.data import minari_root, minari_writer
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError, suggestion
+from tf_offrl.data.formats import minari_root, minari_writer
 from tf_offrl.envs import maze, recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act

@@ -6,7 +6,7 @@ import math
 import gymnasium
 import numpy as np
 
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
 from tf_offrl.data.actions import bounded_by_data

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from tf_offrl.core.errors import InputError
-from tf_offrl.data.readers.trajectories import action_space_of
+from tf_offrl.base.errors import InputError
+from tf_offrl.data.formats.trajectories import action_space_of
 
 
 class FromPyEnvironment(gymnasium.Env):

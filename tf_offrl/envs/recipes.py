@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from tf_offrl.core.errors import InputError, missing_extra
+from tf_offrl.base.errors import InputError, missing_extra
 from tf_offrl.envs import registration
 
 # Packages that register more environments when imported.

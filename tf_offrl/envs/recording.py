@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tf_offrl.core import console
-from tf_offrl.core.errors import InputError
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError
+from tf_offrl.base.memory import require_memory
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.core.memory import require_memory
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.envs.recipes import EnvRecipe

@@ -7,11 +7,11 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
-from tf_offrl.core.acting import Actor
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.envs.stepping import Episode, episode_seed, play
-from tf_offrl.evaluation.compiled_policy import CompiledPolicy
+from tf_offrl.evaluation.numpy_policy import CompiledPolicy
 
 
 def normalized_score(value: float, references: tuple[float, float] | None) -> float | None:
@@ -56,7 +56,7 @@ class Evaluator:
         returns = [sum(episode.rewards) for episode in episodes]
         row = {
             "step": step,
-            "policy": Actor(self.agent, self._task, label).label,
+            "policy": UserPolicy(self.agent, self._task, label).label,
             "return_mean": float(np.mean(returns)),
             "return_std": float(np.std(returns)),
             "returns": returns,
@@ -67,16 +67,18 @@ class Evaluator:
         return row
 
     def play(self, label: str, **options: Any) -> list[Episode]:
-        actor = Actor(self.agent, self._task, label)
-        if actor.name not in self._policies:
-            self._policies[actor.name] = CompiledPolicy(actor, jit_compile=self._jit_compile)
+        user_policy = UserPolicy(self.agent, self._task, label)
+        if user_policy.name not in self._policies:
+            self._policies[user_policy.name] = CompiledPolicy(
+                user_policy, jit_compile=self._jit_compile
+            )
         while len(self._envs) < min(self._n_episodes, self._most_at_once):
             self._envs.append(self._open.enter_context(self._make_env()))
         episodes = []
         for first in range(0, self._n_episodes, self._most_at_once):
             indices = range(first, min(first + self._most_at_once, self._n_episodes))
             seeds = [episode_seed(self._seed, "evaluation", index) for index in indices]
-            act = self._policies[actor.name].start(seeds[0], actor.parameters)
+            act = self._policies[user_policy.name].start(seeds[0], user_policy.parameters)
             episodes += play(
                 self._envs[: len(seeds)], seeds, self._task.observations, act, **options
             )

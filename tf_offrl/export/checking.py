@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core.acting import Actor
-from tf_offrl.core.errors import TrainingError
+from tf_offrl.base.errors import TrainingError
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.saved_model import Reloaded
 
 N_PROBES = 16
@@ -34,11 +34,11 @@ def probe_observations(task: Task, n: int = N_PROBES) -> list[np.ndarray]:
     return [np.asarray(part.pick(nested), np.float32) for part in layout.parts]
 
 
-def largest_difference(actor: Actor, reloaded: Sequence[Reloaded]) -> float:
+def largest_difference(user_policy: UserPolicy, reloaded: Sequence[Reloaded]) -> float:
     """In the user's units. Raises if it is more than rounding explains."""
-    parts, layout = probe_observations(actor.task), actor.task.actions
+    parts, layout = probe_observations(user_policy.task), user_policy.task.actions
     act = tf.function(
-        lambda: actor.step(parts, actor.policy.initial_state(N_PROBES), Key.at(0, 0)),
+        lambda: user_policy.step(parts, user_policy.policy.initial_state(N_PROBES), Key.at(0, 0)),
         autograph=False,
     )
     expected = act()[0].numpy().reshape(N_PROBES, -1)

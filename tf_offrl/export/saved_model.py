@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core.acting import Actor
 from tf_offrl.core.agent import State
 from tf_offrl.core.layouts import ObservationLayout
 from tf_offrl.core.random import Key
+from tf_offrl.core.user_policy import UserPolicy
 
 # From a batch for each part of the observation, to a batch of actions.
 Reloaded = Callable[[Sequence[np.ndarray]], np.ndarray]
@@ -31,12 +31,14 @@ def input_specs(layout: ObservationLayout) -> list[tf.TensorSpec]:
     return [tf.TensorSpec((None, *part.shape), tf.float32, name) for part, name in named]
 
 
-def is_random(actor: Actor) -> bool:
+def is_random(user_policy: UserPolicy) -> bool:
     def act(*parts: tf.Tensor) -> Any:
-        return actor.step(parts, actor.policy.initial_state(tf.shape(parts[0])[0]), Key.at(0, 0))
+        return user_policy.step(
+            parts, user_policy.policy.initial_state(tf.shape(parts[0])[0]), Key.at(0, 0)
+        )
 
     traced = tf.function(act, autograph=False).get_concrete_function(
-        *input_specs(actor.task.observations)
+        *input_specs(user_policy.task.observations)
     )
     graph = traced.graph.as_graph_def()
     nodes = [
@@ -46,20 +48,20 @@ def is_random(actor: Actor) -> bool:
     return any("Random" in node.op for node in nodes)
 
 
-def save(actor: Actor, path: Path) -> None:
-    layout = actor.task.observations
+def save(user_policy: UserPolicy, path: Path) -> None:
+    layout = user_policy.task.observations
     specs, names = input_specs(layout), input_names(layout)
     is_nested = bool(layout.parts[0].path)
     state_specs = {
         name: tf.TensorSpec((None, *value.shape[1:]), value.dtype, f"state_{name}")
-        for name, value in actor.policy.initial_state(1).items()
+        for name, value in user_policy.policy.initial_state(1).items()
     }
     module = tf.Module()
     module.n_calls = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def step(observation: Any, state: State, seed: tf.Tensor) -> tuple[tf.Tensor, State]:
         parts = [observation[name] for name in names] if is_nested else [observation]
-        return actor.step(parts, state, Key.at(seed[0], seed[1]))
+        return user_policy.step(parts, state, Key.at(seed[0], seed[1]))
 
     def flat_step(*inputs: Any) -> dict[str, tf.Tensor]:
         action, state = module.step(*inputs)
@@ -70,29 +72,29 @@ def save(actor: Actor, path: Path) -> None:
 
     def serve(*parts: tf.Tensor) -> dict[str, tf.Tensor]:
         count = module.n_calls.assign_add(1) - 1 if random else 0
-        return {"action": actor.step(parts, {}, Key.at(0, count))[0]}
+        return {"action": user_policy.step(parts, {}, Key.at(0, count))[0]}
 
     observation_spec = dict(zip(names, specs, strict=True)) if is_nested else specs[0]
     step_specs = [observation_spec, state_specs, tf.TensorSpec([2], tf.int32, "seed")]
     count_specs = [tf.TensorSpec([], tf.int32, "n")]
     module.step = _traced(step, step_specs)
-    module.initial_state = _traced(lambda n: actor.policy.initial_state(n), count_specs)
+    module.initial_state = _traced(lambda n: user_policy.policy.initial_state(n), count_specs)
     signatures = {"step": _traced(flat_step, step_specs)}
     if state_specs:
         signatures["initial_state"] = _traced(flat_initial_state, count_specs)
     else:
-        random = is_random(actor)
+        random = is_random(user_policy)
         module.act = signatures["serving_default"] = _traced(serve, specs)
     # Only the weights that acting reads are saved.
     read = {id(tensor) for tensor in module.step.get_concrete_function().captured_inputs}
-    module.weights = [variable for variable in actor.variables if id(variable.handle) in read]
+    module.weights = [variable for variable in user_policy.variables if id(variable.handle) in read]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(path), signatures, options)
 
 
-def reload(actor: Actor, path: Path) -> list[Reloaded]:
+def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
     """Each way of calling the saved policy, with the seed (0, 0)."""
-    loaded, layout = tf.saved_model.load(str(path)), actor.task.observations
+    loaded, layout = tf.saved_model.load(str(path)), user_policy.task.observations
     names = input_names(layout)
 
     def step(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -103,7 +105,7 @@ def reload(actor: Actor, path: Path) -> list[Reloaded]:
         inputs = {name: tf.constant(part) for name, part in zip(names, parts, strict=True)}
         return loaded.signatures["serving_default"](**inputs)["action"].numpy()
 
-    return [step] if actor.stateful else [step, serve]
+    return [step] if user_policy.stateful else [step, serve]
 
 
 def _traced(function: Callable[..., Any], specs: list[Any]) -> Any:

@@ -7,30 +7,32 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core.acting import Actor
+from tf_offrl.base.tf_agents_import import import_tf_agents
 from tf_offrl.core.layouts import ActionLayout, nest
 from tf_offrl.core.random import Key
-from tf_offrl.core.tf_agents_import import import_tf_agents
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.saved_model import Reloaded
 
 _PURPOSE = "The TF-Agents bridge"
 _FIRST = 0  # StepType.FIRST
 
 
-def make_tf_policy(actor: Actor, time_step_spec: Any = None, action_spec: Any = None) -> Any:
+def make_tf_policy(
+    user_policy: UserPolicy, time_step_spec: Any = None, action_spec: Any = None
+) -> Any:
     """Give an environment's own specs if its dtypes differ from float32 and int64."""
     base = import_tf_agents("policies.tf_policy", _PURPOSE).TFPolicy
     trajectories = import_tf_agents("trajectories", _PURPOSE)
     specs = import_tf_agents("specs", _PURPOSE)
-    layout = actor.task.observations
+    layout = user_policy.task.observations
     if time_step_spec is None:
         leaves = [
             (part.path, tf.TensorSpec(part.shape, _dtype(layout.is_image, bool(part.categories))))
             for part in layout.parts
         ]
         time_step_spec = trajectories.time_step_spec(nest(leaves, dict, tuple))
-    action_spec = specs.from_spec(action_spec or _action_spec(actor.task.actions, specs))
-    fresh = actor.policy.initial_state(1)
+    action_spec = specs.from_spec(action_spec or _action_spec(user_policy.task.actions, specs))
+    fresh = user_policy.policy.initial_state(1)
     state_spec = {
         name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in fresh.items()
     }
@@ -43,11 +45,11 @@ def make_tf_policy(actor: Actor, time_step_spec: Any = None, action_spec: Any = 
                 state_spec or (),
                 automatic_state_reset=False,
             )
-            self.weights = actor.variables  # PolicySaver finds variables through attributes.
+            self.weights = user_policy.variables  # PolicySaver finds variables through attributes.
             self.n_calls = tf.Variable(0, dtype=tf.int64, trainable=False)
 
         def _get_initial_state(self, batch_size: Any) -> Any:
-            return actor.policy.initial_state(1 if batch_size is None else batch_size) or ()
+            return user_policy.policy.initial_state(1 if batch_size is None else batch_size) or ()
 
         @tf.autograph.experimental.do_not_convert
         def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
@@ -60,9 +62,9 @@ def make_tf_policy(actor: Actor, time_step_spec: Any = None, action_spec: Any = 
                 name: tf.where(
                     tf.reshape(begins, [-1] + [1] * (new.shape.rank - 1)), new, policy_state[name]
                 )
-                for name, new in actor.policy.initial_state(tf.size(begins)).items()
+                for name, new in user_policy.policy.initial_state(tf.size(begins)).items()
             }
-            action, state = actor.step(
+            action, state = user_policy.step(
                 parts, state, Key.at(seed or 0, self.n_calls.assign_add(1) - 1)
             )
             shape = tf.concat(
@@ -80,14 +82,16 @@ def make_tf_policy(actor: Actor, time_step_spec: Any = None, action_spec: Any = 
     return OfflinePolicy()
 
 
-def save(actor: Actor, path: Path) -> None:
-    saver = import_tf_agents("policies.policy_saver", _PURPOSE).PolicySaver(make_tf_policy(actor))
+def save(user_policy: UserPolicy, path: Path) -> None:
+    saver = import_tf_agents("policies.policy_saver", _PURPOSE).PolicySaver(
+        make_tf_policy(user_policy)
+    )
     saver.save(str(path), tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
 
-def reload(actor: Actor, path: Path) -> list[Reloaded]:
+def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
     restart = import_tf_agents("trajectories", _PURPOSE).restart
-    loaded, layout = tf.saved_model.load(str(path)), actor.task.observations
+    loaded, layout = tf.saved_model.load(str(path)), user_policy.task.observations
 
     def act(parts: Sequence[np.ndarray]) -> np.ndarray:
         leaves = [

@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core.acting import Actor
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export import saved_model
 
 
-def obstacle(actor: Actor) -> str | None:
+def obstacle(user_policy: UserPolicy) -> str | None:
     """Why this policy cannot be a TFLite model, if it cannot."""
-    if actor.stateful:
+    if user_policy.stateful:
         return "keeps state between steps"
-    if saved_model.is_random(actor):
+    if saved_model.is_random(user_policy):
         return "draws seeded noise, for which TFLite has no built-in operator"
     return None
 
 
-def save(actor: Actor, path: Path) -> None:
+def save(user_policy: UserPolicy, path: Path) -> None:
     source = path.with_name("source")
-    saved_model.save(actor, source)
+    saved_model.save(user_policy, source)
     converter = tf.lite.TFLiteConverter.from_saved_model(str(source), ["serving_default"])
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     try:
@@ -36,13 +36,14 @@ def save(actor: Actor, path: Path) -> None:
         raise
     except Exception as error:  # The converter's error class is not public.
         raise InputError(
-            f"The policy {actor.label} needs operators that TFLite lacks. Use --format=saved_model."
+            f"The policy {user_policy.label} needs operators that TFLite lacks. "
+            "Use --format=saved_model."
         ) from error
 
 
-def reload(actor: Actor, path: Path) -> list[saved_model.Reloaded]:
+def reload(user_policy: UserPolicy, path: Path) -> list[saved_model.Reloaded]:
     runner = open_interpreter(path).get_signature_runner("serving_default")
-    names = saved_model.input_names(actor.task.observations)
+    names = saved_model.input_names(user_policy.task.observations)
 
     def serve(parts: Sequence[np.ndarray]) -> np.ndarray:
         return runner(**dict(zip(names, parts, strict=True)))["action"]

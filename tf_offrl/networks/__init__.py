@@ -1,1 +1,1 @@
-"""Keras layers and models."""
+"""The Keras layers that several agents share."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core.errors import InputError
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.task import Task
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.mlp import MLP, Dense, Network

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_offrl.core.optimize import squared_kernels
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.networks.initializers import FAN_IN, Init
-from tf_offrl.ops.layer_norm import layer_norm
+from tf_offrl.networks.layer_norm import layer_norm
 
 
 class Network(keras.Layer):

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_offrl.base.tf_agents_import import legacy_keras
 from tf_offrl.core.random import Key, shape_of
-from tf_offrl.core.tf_agents_import import legacy_keras
 
 _EDGE = 1e-3  # A logged action of exactly 1 has no finite pre-tanh value.
 

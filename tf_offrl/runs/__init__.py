@@ -1,1 +1,1 @@
-"""Configuration, run directories and the jobs that use them."""
+"""One run on disk."""

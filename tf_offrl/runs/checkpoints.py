@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core import console, files
-from tf_offrl.core.errors import InputError, TrainingError
+from tf_offrl.base import console, files
+from tf_offrl.base.errors import InputError, TrainingError
 
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _DATA_SUFFIX = ".data-00000-of-00001"

@@ -9,8 +9,8 @@ from typing import Any
 
 import filelock
 
-from tf_offrl.core import files
-from tf_offrl.core.errors import InputError
+from tf_offrl.base import files
+from tf_offrl.base.errors import InputError
 
 FORMAT_VERSION = 1
 FAILURE_FILE = "failure.txt"  # A sweep leaves the reason here.

@@ -10,7 +10,7 @@ import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tf_offrl.core import files
+from tf_offrl.base import files
 from tf_offrl.runs.directory import Row, RunDirectory, as_lines, read_rows
 
 _HISTOGRAM_BINS = 20

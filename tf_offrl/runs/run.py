@@ -5,18 +5,19 @@ import functools
 import os
 from pathlib import Path
 
-from tf_offrl.core.acting import Actor
+from tf_offrl.base.errors import InputError
+from tf_offrl.config import stored_config
+from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
-from tf_offrl.core.errors import InputError
 from tf_offrl.core.task import Task
+from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.core.variables import assign_all, named_variables
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.envs import matching
 from tf_offrl.envs.recipes import EnvRecipe
-from tf_offrl.evaluation.loaded_policy import LoadedPolicy
-from tf_offrl.runs import checkpoints, stored_config
+from tf_offrl.evaluation.numpy_policy import LoadedPolicy
+from tf_offrl.runs import checkpoints
 from tf_offrl.runs.directory import Row, RunDirectory, read_rows
-from tf_offrl.runs.experiment import Experiment
 from tf_offrl.runs.sources import prepare_data
 from tf_offrl.training.strategies import allow_memory_growth
 
@@ -66,7 +67,7 @@ class Run:
     def policy(
         self, checkpoint: int | str = "latest", policy: str | None = None, seed: int = 0
     ) -> LoadedPolicy:
-        return LoadedPolicy(Actor(self.load_agent(checkpoint)[0], self.task, policy), seed)
+        return LoadedPolicy(UserPolicy(self.load_agent(checkpoint)[0], self.task, policy), seed)
 
     @functools.cached_property
     def experiment(self) -> Experiment:

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_offrl.core import console
-from tf_offrl.core.errors import InputError
-from tf_offrl.data import minari_root
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError
+from tf_offrl.config.experiment import Experiment
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.readers import brac_checkpoint, hdf5, minari_folder, trajectories
-from tf_offrl.data.tables import formats, reader
-from tf_offrl.data.tables.columns import TableColumns
+from tf_offrl.data.formats import brac_checkpoint, hdf5, minari_folder, minari_root, trajectories
+from tf_offrl.data.formats.tables import formats, reader
+from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.envs import examples, matching, registration
 from tf_offrl.envs.recipes import EnvironmentUnavailable, EnvRecipe
-from tf_offrl.runs.experiment import Experiment
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import Agent, Phase
 from tf_offrl.core.batches import TransitionRequest, WindowRequest
-from tf_offrl.core.errors import InputError
 from tf_offrl.core.variables import assign_all, named_variables
-from tf_offrl.data.priorities import PriorityTree
-from tf_offrl.data.store import Store, device_variable
-from tf_offrl.data.transitions import TransitionSampler
-from tf_offrl.training.derived import compute_column, require_room
-from tf_offrl.training.feeds import Feed, Stream
-from tf_offrl.training.loop import CompiledPhase
+from tf_offrl.sampling.derived import compute_column, require_room
+from tf_offrl.sampling.feeds import Feed, Stream
+from tf_offrl.sampling.priorities import PriorityTree
+from tf_offrl.sampling.store import Store, device_variable
+from tf_offrl.sampling.transitions import TransitionSampler
+from tf_offrl.training.compiled_phase import CompiledPhase
 
 
 class Learner:
@@ -111,7 +111,7 @@ class Learner:
                 "Change batch_size."
             )
         if isinstance(request, WindowRequest):
-            from tf_offrl.data.windows import WindowSampler  # SciPy is slow to import.
+            from tf_offrl.sampling.windows import WindowSampler  # SciPy is slow to import.
 
             if request not in self._windows:
                 self._windows[request] = WindowSampler(self._store, request)

@@ -6,8 +6,8 @@ import os
 
 import tensorflow as tf
 
-from tf_offrl.core import console
-from tf_offrl.core.errors import InputError
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError
 from tf_offrl.training.cluster import place_in_cluster
 
 

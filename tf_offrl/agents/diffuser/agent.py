@@ -6,13 +6,13 @@ import tensorflow as tf
 from tf_offrl.agents.diffuser import policies
 from tf_offrl.agents.diffuser.plans import Planner, PlanSpace
 from tf_offrl.agents.diffuser.settings import Diffuser
+from tf_offrl.agents.diffuser.temporal_unet import Architecture, Denoiser, PlanValue
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.batches import WindowRequest, Windows
 from tf_offrl.core.optimize import blend, minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.networks.mlp import with_target
-from tf_offrl.networks.temporal_unet import Architecture, Denoiser, PlanValue
 from tf_offrl.ops.cosine_diffusion import Schedule, loss_weights
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.agents.diffuser.normalizers import Normalizer
 from tf_offrl.agents.diffuser.settings import Diffuser
+from tf_offrl.agents.diffuser.short_convolution import fixed_kernels
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
 from tf_offrl.ops.backups import pick
 from tf_offrl.ops.cosine_diffusion import Schedule
-from tf_offrl.ops.normalizers import Normalizer
-from tf_offrl.ops.short_convolution import fixed_kernels
 
 
 class PlanSpace:

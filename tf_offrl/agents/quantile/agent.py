@@ -7,17 +7,17 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.quantile.heads import Atoms, EvenFractions, ProposedFractions, RandomFractions
+from tf_offrl.agents.quantile.networks import FixedQuantiles, ImplicitQuantiles
 from tf_offrl.agents.quantile.settings import FQF, IQN, QRDQN
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import PRIORITIES, Agent, Metrics, Phase, Policy, State
 from tf_offrl.core.batches import Priorities, TransitionRequest, Transitions
-from tf_offrl.core.errors import InputError
-from tf_offrl.core.frames import with_frame_history
+from tf_offrl.core.history import with_frame_history
 from tf_offrl.core.optimize import Optimizer, apply, blend, every, gradients
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.mlp import with_target
-from tf_offrl.networks.quantiles import FixedQuantiles, ImplicitQuantiles
 from tf_offrl.ops import quantiles
 
 

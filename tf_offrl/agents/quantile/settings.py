@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.settings import setting
 from tf_offrl.core.task import Task
 
 

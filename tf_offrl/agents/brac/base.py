@@ -1,0 +1,197 @@
+"""What BRAC's dual and primal forms share (Wu, Tucker and Nachum, arXiv 1911.11361)."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.base.settings import setting
+from tf_offrl.core import fields
+from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.batches import TransitionRequest, Transitions
+from tf_offrl.core.optimize import blend, every, minimize
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.core.value_range import value_range_warnings
+from tf_offrl.networks.actors import BoundedActor, mode_and_sample
+from tf_offrl.networks.critics import Critics
+from tf_offrl.networks.initializers import GLOROT
+from tf_offrl.networks.mlp import Scalar, with_target
+from tf_offrl.ops.backups import mix, td_loss, td_target
+from tf_offrl.ops.gaussians import SquashedGaussian
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BRACSettings(AgentSettings):
+    warm_start_steps: int = fields.phase_steps(
+        20_000, "First updates, in which the actor only imitates."
+    )
+    discount: float = fields.discount()
+    update_rate: float = fields.update_rate()
+    update_freq: int = fields.update_freq()
+    n_critics: int = fields.n_critics()
+    ensemble_q_lambda: float = fields.ensemble_q_lambda(1.0)
+    actor_layers: tuple[int, ...] = fields.layers(200, 200)
+    critic_layers: tuple[int, ...] = fields.layers(300, 300)
+    actor_learning_rate: float = fields.learning_rate(3e-5)
+    critic_learning_rate: float = fields.learning_rate(1e-3)
+    alpha_learning_rate: float = fields.learning_rate(1e-3)
+    cosine_decay: bool = setting(False, "Decay the actor's rate along a cosine of train_steps.")
+    actor_weight_decay: float = fields.weight_decay()
+    critic_weight_decay: float = fields.weight_decay()
+    alpha: float = setting(1.0, "Weight of the divergence; it must outweigh Q.", at_least=0)
+    alpha_max: float = setting(500.0, "The most that a trained alpha may reach.", above=0)
+    train_alpha: bool = setting(False, "Adjust alpha to hold target_divergence.")
+    target_divergence: float = setting(0.0, "The divergence that a trained alpha aims for.")
+    alpha_entropy: float = fields.alpha_entropy(0.0)
+    train_alpha_entropy: bool = fields.train_alpha_entropy(False)
+    target_entropy: float | None = fields.target_entropy()
+    value_penalty: bool = setting(True, "Penalise the backup too (BRAC-v), not only the actor.")
+    n_action_samples: int = fields.n_action_samples(10)
+
+
+class BRACAgent(Agent):
+    """A subclass supplies `divergence`, and may extend `train_divergence`."""
+
+    def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
+        self.settings, self.task = settings, task
+        self.actor = BoundedActor(task, settings.actor_layers, rng)
+        self.critics, self.target_critics = with_target(
+            lambda: Critics(task, settings.critic_layers, settings.n_critics, rng, GLOROT)
+        )
+        self.alpha, self.alpha_entropy = Scalar(settings.alpha), Scalar(settings.alpha_entropy)
+        self.actor_optimizer = settings.optimizer_for(
+            "actor",
+            self.actor,
+            epsilon=1e-7,
+            decay_steps=settings.train_steps * settings.cosine_decay,
+        )
+        self.critic_optimizer = settings.optimizer_for("critic", self.critics, epsilon=1e-7)
+        self.alpha_optimizer = settings.optimizer_for("alpha", self.alpha, epsilon=1e-7)
+        self.entropy_optimizer = settings.optimizer_for("alpha", self.alpha_entropy, epsilon=1e-7)
+
+    def divergence(
+        self,
+        observation: tf.Tensor,
+        policy: SquashedGaussian,
+        sample: tf.Tensor,
+        logged: Any,
+        key: Key,
+    ) -> tf.Tensor:
+        """One estimate a row. `sample` is the action that the critics are given."""
+        raise NotImplementedError
+
+    def train_divergence(self, batch: Transitions, key: Key) -> Metrics:
+        return {}
+
+    def brac_phases(self, request: TransitionRequest, n_steps: int) -> list[Phase]:
+        n_warm = self.settings.warm_start_steps
+        return [
+            Phase("warm_start", n_warm, request, functools.partial(self.update, use_q=False)),
+            Phase("main", n_steps - n_warm, request, self.update),
+        ]
+
+    def policies(self) -> dict[str, Policy]:
+        def max_q(observation: tf.Tensor, key: Key) -> tf.Tensor:
+            candidates = self.actor(observation).sample(key, self.settings.n_action_samples)
+            return self.critics.best_of(observation, candidates)
+
+        main, explore = mode_and_sample(self.actor, "explore").values()
+        return {"main": main, "max_q": Policy.stateless(max_q), "explore": explore}
+
+    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+        name = type(self.settings).__name__
+        remedy = f"Raise {name}.alpha, or lower {name}.actor_learning_rate."
+        if self.settings.value_penalty and metrics.get("q_mean", 0) < 0:
+            remedy = (
+                f"The penalty may outweigh the rewards: set {name}.value_penalty=False. "
+                f"Otherwise raise {name}.alpha."
+            )
+        return value_range_warnings(metrics, self.task, self.settings.discount, remedy)
+
+    def update(self, batch: Transitions, key: Key, step: tf.Tensor, use_q: bool = True) -> Metrics:
+        settings = self.settings
+        critic_key, actor_key, divergence_key, alpha_key, entropy_key = key.split(5)
+        blend(
+            self.target_critics,
+            self.critics,
+            every(settings.update_freq, step, settings.update_rate),
+        )
+        metrics = minimize(self.critic_optimizer, lambda: self.critic_loss(batch, critic_key))
+        metrics |= minimize(self.actor_optimizer, lambda: self.actor_loss(batch, actor_key, use_q))
+        metrics |= self.train_divergence(batch, divergence_key)
+        if settings.train_alpha:
+            metrics |= minimize(self.alpha_optimizer, lambda: self.alpha_loss(batch, alpha_key))
+            self.alpha.project(0.0, settings.alpha_max)
+            metrics["alpha"] = self.alpha()
+        if settings.train_alpha_entropy:
+            metrics |= minimize(
+                self.entropy_optimizer, lambda: self.entropy_loss(batch, entropy_key)
+            )
+            self.alpha_entropy.project(0.0, math.inf)
+            metrics["alpha_entropy"] = self.alpha_entropy()
+        return metrics
+
+    def critic_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        settings, following = self.settings, batch.next_observation
+        action_key, divergence_key = key.split(2)
+        policy = self.actor(following)
+        raw = policy.sample_raw(action_key)
+        next_q = mix(self.target_critics(following, tf.tanh(raw)), settings.ensemble_q_lambda)
+        value = next_q - self._entropy_cost(policy, raw)
+        if settings.value_penalty:
+            penalty = self.divergence(
+                following, policy, tf.tanh(raw), batch.next_action, divergence_key
+            )
+            value -= self.alpha() * penalty
+        values = self.critics(batch.observation, batch.action)
+        loss, metrics = td_loss(values, td_target(batch, value), batch.next_action_weight)
+        return loss, metrics | {
+            "next_q_mean": tf.reduce_mean(next_q),
+            "reward_mean": tf.reduce_mean(batch.reward),
+            "critic_norm": self.critics.kernel_norm(),
+        }
+
+    def actor_loss(self, batch: Transitions, key: Key, use_q: bool) -> tuple[tf.Tensor, Metrics]:
+        action_key, divergence_key = key.split(2)
+        policy = self.actor(batch.observation)
+        raw = policy.sample_raw(action_key)
+        action = tf.tanh(raw)
+        divergence = self.divergence(
+            batch.observation, policy, action, batch.action, divergence_key
+        )
+        cost = self.alpha() * divergence + self._entropy_cost(policy, raw)
+        if use_q:
+            cost -= mix(self.critics(batch.observation, action), self.settings.ensemble_q_lambda)
+        loss = tf.reduce_mean(cost)
+        return loss, {
+            "actor_loss": loss,
+            "divergence_mean": tf.reduce_mean(divergence),
+            "divergence_std": tf.math.reduce_std(divergence),
+            "actor_norm": self.actor.kernel_norm(),
+        }
+
+    def alpha_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        action_key, divergence_key = key.split(2)
+        policy = self.actor(batch.observation)
+        action = policy.sample(action_key)
+        divergence = self.divergence(
+            batch.observation, policy, action, batch.action, divergence_key
+        )
+        loss = -self.alpha() * (tf.reduce_mean(divergence) - self.settings.target_divergence)
+        return loss, {"alpha_loss": loss}
+
+    def entropy_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        excess = self.actor(batch.observation).entropy_above(self.settings.target_entropy, key)
+        loss = self.alpha_entropy() * excess
+        return loss, {"alpha_entropy_loss": loss}
+
+    def _entropy_cost(self, policy: SquashedGaussian, raw: tf.Tensor) -> tf.Tensor | float:
+        if self.settings.alpha_entropy == 0 and not self.settings.train_alpha_entropy:
+            return 0.0
+        return self.alpha_entropy() * policy.log_prob(raw)

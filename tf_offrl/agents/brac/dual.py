@@ -1,0 +1,100 @@
+"""BRAC in dual form: a discriminator measures the divergence, so no behaviour model is needed."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.agents.brac.base import BRACAgent, BRACSettings
+from tf_offrl.base.settings import changed, setting
+from tf_offrl.core import fields
+from tf_offrl.core.agent import Metrics, Phase
+from tf_offrl.core.batches import TransitionRequest, Transitions
+from tf_offrl.core.optimize import minimize
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.networks.initializers import GLOROT
+from tf_offrl.networks.mlp import MLP, beside
+from tf_offrl.ops.divergences import dual_divergence, gradient_penalty
+from tf_offrl.ops.gaussians import SquashedGaussian
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BRACDual(BRACSettings):
+    """Behaviour-regularised actor-critic with a learned divergence (arXiv 1911.11361)."""
+
+    # The gradient penalty caps the discriminator's slope, so a small alpha collapses.
+    alpha: float = changed(BRACSettings, "alpha", 30.0)
+    value_penalty: bool = changed(BRACSettings, "value_penalty", False)
+    normalize_observations: bool = fields.normalize_observations(True)
+    divergence_name: str = setting("kl", "kl, or w for Wasserstein.", choices=("kl", "w"))
+    c_iter: int = setting(3, "Discriminator steps an update, each on a new batch.", at_least=1)
+    gp_weight: float = setting(5.0, "Weight of the gradient penalty.", at_least=0)
+    discriminator_layers: tuple[int, ...] = fields.layers(300, 300)
+    discriminator_learning_rate: float = fields.learning_rate(1e-3)
+    discriminator_weight_decay: float = fields.weight_decay()
+
+    def build(self, task: Task, seed: int) -> "BRACDualAgent":
+        return BRACDualAgent(self, task, np.random.default_rng(seed))
+
+
+class BRACDualAgent(BRACAgent):
+    def __init__(self, settings: BRACDual, task: Task, rng: np.random.Generator) -> None:
+        super().__init__(settings, task, rng)
+        n_in = task.observations.size + task.actions.size
+        self.discriminator = MLP(n_in, settings.discriminator_layers, 1, rng, GLOROT)
+        self.discriminator_optimizer = settings.optimizer_for(
+            "discriminator", self.discriminator, epsilon=1e-7
+        )
+
+    def phases(self) -> list[Phase]:
+        settings = self.settings
+        request = TransitionRequest(
+            settings.batch_size,
+            settings.discount,
+            next_action=settings.value_penalty,
+            extra_draws=settings.c_iter - 1,
+        )
+        return self.brac_phases(request, settings.train_steps)
+
+    def divergence(
+        self,
+        observation: tf.Tensor,
+        policy: SquashedGaussian,
+        sample: tf.Tensor,
+        logged: Any,
+        key: Key,
+    ) -> tf.Tensor:
+        scores = self._score(observation, sample), self._score(observation, logged)
+        return dual_divergence(self.settings.divergence_name, *scores)
+
+    def update(self, batch: Transitions, key: Key, step: tf.Tensor, use_q: bool = True) -> Metrics:
+        main_key, *extra_keys = key.split(self.settings.c_iter)
+        metrics = super().update(batch, main_key, step, use_q)
+        for extra_batch, extra_key in zip(batch.extra_draws, extra_keys, strict=True):
+            self.train_divergence(extra_batch, extra_key)
+        return metrics
+
+    def train_divergence(self, batch: Transitions, key: Key) -> Metrics:
+        return minimize(self.discriminator_optimizer, lambda: self.discriminator_loss(batch, key))
+
+    def discriminator_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        action_key, mix_key = key.split(2)
+        policy = self.actor(batch.observation)
+        action = policy.sample(action_key)
+        loss = -tf.reduce_mean(
+            self.divergence(batch.observation, policy, action, batch.action, key)
+        )
+        if self.settings.gp_weight:
+            between = action + mix_key.uniform([action.shape[0], 1]) * (batch.action - action)
+            score = functools.partial(self._score, batch.observation)
+            loss += self.settings.gp_weight * gradient_penalty(score, between)
+        return loss, {
+            "discriminator_loss": loss,
+            "discriminator_norm": self.discriminator.kernel_norm(),
+        }
+
+    def _score(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return self.discriminator(beside(observation, action))[:, 0]

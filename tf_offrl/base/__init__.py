@@ -1,0 +1,1 @@
+"""What every other package uses. Importing it does not import TensorFlow."""

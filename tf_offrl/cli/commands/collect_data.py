@@ -1,0 +1,55 @@
+"""Records a run's policy, or the one inside a D4RL file, as a Minari dataset."""
+
+from pathlib import Path
+
+from absl import flags
+
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError
+from tf_offrl.cli import shared_flags
+from tf_offrl.cli.main import command_line
+from tf_offrl.config.experiment import MAX_SEED
+from tf_offrl.data.formats import minari_writer
+from tf_offrl.workflows import collect_data
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    shared_flags.define_checkpoint(values)
+    flags.DEFINE_string(
+        "policy", None, "The run's policy; by default the one that samples.", values
+    )
+    flags.DEFINE_string("d4rl_policy", None, "A D4RL file to take the policy from instead.", values)
+    flags.DEFINE_string("env_name", None, "A gymnasium id; by default the run's own.", values)
+    shared_flags.define_new_dataset(values)
+    flags.DEFINE_enum("mix", "pure", collect_data.MIXES, "The noise mix.", values)
+    flags.DEFINE_integer("n_steps", 1_000_000, "Transitions to record.", 1, None, values)
+    flags.DEFINE_integer("seed", 0, "Drives resets and noise.", 0, MAX_SEED, values)
+    shared_flags.define(values, "trust_env_code")
+
+
+def run(values: flags.FlagValues) -> None:
+    dataset_id = shared_flags.required(values, "dataset_id")
+    minari_writer.require_writable(dataset_id, overwrite=values.overwrite)
+    if bool(values.root_dir) == bool(values.d4rl_policy):
+        raise InputError("Give either --root_dir or --d4rl_policy, to say which policy acts.")
+    if values.d4rl_policy:
+        recipe, base = collect_data.policy_of_d4rl_file(Path(values.d4rl_policy), values.env_name)
+    else:
+        recipe, base = collect_data.policy_of_run(
+            shared_flags.existing_run(values.root_dir),
+            values.checkpoint,
+            values.policy,
+            values.env_name,
+            trusted=bool(values.trust_env_code),
+        )
+    dataset, folder = collect_data.collect(
+        recipe,
+        base,
+        dataset_id,
+        mix=values.mix,
+        n_steps=values.n_steps,
+        seed=values.seed,
+        overwrite=values.overwrite,
+    )
+    console.say(f"Wrote {dataset.n_episodes:,} episodes to {folder}")
+    console.say(f"Next: {command_line('inspect_data', dataset=dataset_id)}")

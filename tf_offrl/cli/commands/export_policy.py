@@ -1,0 +1,54 @@
+"""Exports a checkpoint's policy, in the user's units, and checks the export against it."""
+
+from pathlib import Path
+
+from absl import flags
+
+from tf_offrl.base import console
+from tf_offrl.cli import shared_flags
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    shared_flags.define_checkpoint(values)
+    flags.DEFINE_string("policy", None, "Such as 'guided(scale=3)'; by default the first.", values)
+    formats = ["saved_model", "tflite", "tf_agents"]
+    flags.DEFINE_enum("format", "saved_model", formats, "What to write.", values)
+    flags.DEFINE_string("output", None, "The folder to write, or for tflite the file.", values)
+    flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", values)
+
+
+def run(values: flags.FlagValues) -> None:
+    root_dir = shared_flags.existing_run(shared_flags.required(values, "root_dir"))
+    output = Path(shared_flags.required(values, "output")).expanduser()
+    from absl import logging
+
+    from tf_offrl.runs.run import Run
+    from tf_offrl.workflows.export_policy import export
+
+    logging.set_verbosity(logging.ERROR)  # Saving warns of things that do not concern the user.
+    described = export(
+        Run(root_dir),
+        output,
+        values.format,
+        checkpoint=values.checkpoint,
+        policy=values.policy,
+        overwrite=values.overwrite,
+    )
+    console.say(
+        f"Exported {described['agent']}'s policy {described['policy']} at step "
+        f"{described['step']:,} to {output}\n"
+        "Reloaded, its actions differ from the checkpoint's by at most "
+        f"{described['largest_difference']:.1g}."
+    )
+    for name, entry in described["inputs"].items():
+        console.say(f"  input   {name}: float32 {['batch', *entry['shape']]}".replace("'", ""))
+    for label, names in (
+        ("columns", described["observation_columns"]),
+        ("action", described["action"]["columns"]),
+    ):
+        if names:
+            console.say(f"  {label:<8}{', '.join(names)}")
+    if described["stateful"]:
+        console.say(
+            "This policy keeps state: call initial_state(n), then step(observation, state, seed)."
+        )

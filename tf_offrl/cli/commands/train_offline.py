@@ -1,0 +1,23 @@
+"""Trains an agent from a dataset. The same command again resumes."""
+
+from absl import flags
+
+from tf_offrl.cli import run_summary, shared_flags
+from tf_offrl.config import gin_reader, stored_config
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    shared_flags.define_training(values)
+
+
+def run(values: flags.FlagValues) -> None:
+    given = shared_flags.given_settings(values)
+    experiment = gin_reader.parse(values.gin_file, values.gin_bindings, given)
+    experiment.require_agent()
+    if values.list_settings:
+        print(stored_config.to_gin(experiment))
+        return
+    from tf_offrl.workflows.train.offline import run_offline
+
+    if finished := run_offline(experiment):  # With several workers, only the chief has a run.
+        run_summary.summarize(finished)

@@ -1,0 +1,35 @@
+"""What a training command says when it ends."""
+
+from typing import TYPE_CHECKING
+
+from tf_offrl.base import console
+from tf_offrl.cli.main import command_line
+
+if TYPE_CHECKING:
+    from tf_offrl.runs.run import Run
+
+
+def summarize(run: "Run") -> None:
+    step = run.steps[-1]
+    rows = [row for row in run.evaluations if row["step"] == step]
+    lines = [f"\nFinished at step {step:,}. Curves are in {run.root_dir / 'curves.png'}"]
+    width = max([len("the data"), *(len(row["policy"]) for row in rows)])
+    if data := run.info["dataset"]:
+        lines.append(f"  {'the data':<{width}}  return {data['return_mean']:9.1f}")
+    for row in rows:
+        line = (
+            f"  {row['policy']:<{width}}  return {row['return_mean']:9.1f} ± "
+            f"{row['return_std']:.1f}"
+        )
+        line += f" over {len(row['returns'])} episodes"
+        if row["normalized_score"] is not None:
+            line += f", normalised {row['normalized_score']:.1f}"
+        if "success_rate" in row:
+            line += f", {row['success_rate']:.0%} successes"
+        lines.append(line + (" (default)" if row is rows[0] and len(rows) > 1 else ""))
+    if rows:
+        lines.append(f"Next: {command_line('evaluate', root_dir=run.root_dir, checkpoint='all')}")
+    else:
+        lines.append("There were no rollouts, so nothing yet says how good the policy is.")
+        lines.append(f"Next: {command_line('select_policy', root_dir=run.root_dir)}")
+    console.say("\n".join(lines))

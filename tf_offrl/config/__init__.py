@@ -1,0 +1,1 @@
+"""Settings as gin files and as stored JSON. Only this package imports gin."""

@@ -1,0 +1,97 @@
+"""Everything that defines a run, as one value."""
+
+import dataclasses
+from typing import Any
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.base.settings import Settings, setting
+from tf_offrl.core import fields
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.data.formats.tables.columns import TableColumns
+
+MAX_SEED = 2**32 - 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checkpoints(Settings):
+    keep: int | None = setting(20, "How many of the newest to keep; None keeps all.", at_least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Online(Settings):
+    updates_per_step: float = setting(1.0, "Updates per environment step.", at_least=1e-3)
+    warmup: int = setting(10_000, "Random steps before learning from scratch.", at_least=1)
+    buffer_size: int = setting(1_000_000, "Steps that the replay buffer keeps.", at_least=1)
+    eval_target: float | None = setting(None, "Stop when two evaluations in a row reach this.")
+    init_from: str | None = setting(None, "An offline run to fine-tune.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Experiment(Settings):
+    agent: Any = setting(None, "The algorithm and its settings.")
+    dataset: str | None = setting(None, "A Minari id or folder, a file, or example/NAME.")
+    env_name: str | None = setting(None, "The gymnasium id to evaluate in; None is the data's own.")
+    root_dir: str | None = setting(None, "The run's directory.")
+    seed: int = setting(
+        0, "Drives weights, batches, noise and resets.", at_least=0, at_most=MAX_SEED
+    )
+    total_train_steps: int | None = setting(
+        None, "Scales every phase to this total.", at_least=1, at_most=fields.MAX_STEPS
+    )
+    n_train: int | None = setting(None, "Keep random whole episodes up to this size.", at_least=1)
+    ignore_done: bool = setting(False, "Read every termination as a truncation.")
+    action_low: tuple[float, ...] | None = setting(None, "Lower action bounds, one or one each.")
+    action_high: tuple[float, ...] | None = setting(None, "Upper action bounds, one or one each.")
+    eval_freq: int = setting(5_000, "Updates between evaluations.", at_least=1)
+    save_freq: int = setting(20_000, "Updates between checkpoints.", at_least=1)
+    summary_freq: int = setting(500, "Updates between rows of metrics.", at_least=1)
+    n_eval_episodes: int = setting(20, "Episodes an evaluation; 0 turns it off.", at_least=0)
+    trust_env_code: bool = setting(False, "Run unregistered environment code that data names.")
+    strategy: str = setting(
+        "auto", "Which devices train.", choices=("auto", "single", "mirrored", "multi_worker")
+    )
+    streaming: bool | None = setting(None, "Stream the data from disk; None decides by its size.")
+    jit_compile: bool = setting(True, "Compile with XLA. Turn it off only to debug.")
+    checkpoints: Checkpoints = setting(Checkpoints(), "Which checkpoints to keep.")
+    columns: TableColumns = setting(TableColumns(), "How to read a table.")
+    online: Online | None = setting(None, "How to interact, in an online run.")
+
+    def check(self) -> None:
+        if self.agent is not None and not isinstance(self.agent, AgentSettings):
+            raise InputError(
+                "The agent must be an algorithm's settings, such as tf_offrl.BEAR() in Python or "
+                f"@BEAR() in gin, not {self.agent!r}."
+            )
+
+    def require_agent(self) -> None:
+        if self.agent is None:
+            raise InputError(
+                "No agent was chosen. Pass --gin_file, such as gin_configs/quick/bc.gin."
+            )
+
+    def inheritable(self) -> "Experiment":
+        """What a fine-tuning run takes over. A stored run cannot grant trust or name code."""
+        return dataclasses.replace(
+            self, root_dir=None, online=None, env_name=None, trust_env_code=False, strategy="auto"
+        )
+
+    def sections(self) -> dict[str, Settings]:
+        """Each group of settings, under its gin name."""
+        nested = [value for value in self.values().values() if isinstance(value, Settings)]
+        return {type(section).__name__: section for section in (self, *nested)}
+
+    def plain_values(self) -> dict[str, dict[str, Any]]:
+        """What config.json holds. A run's directory is where it lies, not a setting to keep."""
+        sections = {name: section.values() for name, section in self.sections().items()}
+        for name in (*NESTED_SECTIONS, "root_dir"):
+            del sections["Experiment"][name]
+        sections["Experiment"]["agent"] = type(self.agent).__name__
+        return sections
+
+
+# The Experiment fields that gin binds under names of their own.
+NESTED_SECTIONS: dict[str, type[Settings]] = {
+    "checkpoints": Checkpoints,
+    "columns": TableColumns,
+    "online": Online,
+}

@@ -1,0 +1,1 @@
+"""One reader for each dataset format, and the Minari writer."""

@@ -1,0 +1,42 @@
+"""The datasets that BRAC's original code saves, as `tf.train.Checkpoint` files."""
+
+import dataclasses
+import math
+from pathlib import Path
+
+import numpy as np
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.base.memory import require_memory
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.episodes import Rows, to_dataset
+
+
+def prefix_of(path: Path) -> Path | None:
+    """Accepts the prefix, its .index file, or a folder that holds one."""
+    if path.is_dir():
+        indices = list(path.glob("*.index"))
+        return indices[0].with_suffix("") if len(indices) == 1 else None
+    prefix = path.with_suffix("") if path.suffix == ".index" else path
+    return prefix if Path(f"{prefix}.index").is_file() else None
+
+
+def read(prefix: Path, *, ignore_done: bool) -> Dataset:
+    import tensorflow as tf  # The other formats are read without waiting for it.
+
+    names = ("_s1", "_a1", "_reward", "_discount", "_s2", "_current_size")
+    keys = [f"data/{name}/.ATTRIBUTES/VARIABLE_VALUE" for name in names]
+    try:
+        reader = tf.train.load_checkpoint(str(prefix))
+        shapes = reader.get_variable_to_shape_map()
+        if missing := [name for name, key in zip(names, keys, strict=True) if key not in shapes]:
+            raise InputError(f"{prefix} is not a BRAC dataset: it has no data/{missing[0]}.")
+        require_memory(8 * sum(math.prod(shapes[key]) for key in keys), f"{prefix}: its arrays")
+        *stored, size = (np.asarray(reader.get_tensor(key)) for key in keys)
+    except (tf.errors.OpError, IndexError, RuntimeError) as error:
+        raise InputError(f"{prefix} is damaged: {getattr(error, 'message', error)}") from error
+    observations, actions, rewards, discounts, following = (array[: int(size)] for array in stored)
+    rows = Rows(observations, actions, rewards, discounts == 0, None, following)
+    dataset = to_dataset(rows, str(prefix), ignore_done=ignore_done)
+    # This format never marks time limits, so finding them by the jumps is nothing to warn of.
+    return dataclasses.replace(dataset, notes=dataset.reader_warnings, reader_warnings=())

@@ -1,0 +1,151 @@
+"""Calling a policy with NumPy arrays."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.core.agent import State
+from tf_offrl.core.devices import compiled
+from tf_offrl.core.random import Key
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.envs.stepping import Act
+
+
+class CompiledPolicy:
+    """Compiles once for each batch size. Parameters are inputs, so a sweep does not retrace."""
+
+    def __init__(self, user_policy: UserPolicy, *, jit_compile: bool = True) -> None:
+        self.user_policy = user_policy
+        self._jit_compile = jit_compile
+        self._by_batch_size: dict[int, Any] = {}
+
+    def initial_state(self, n: int) -> list[tf.Tensor]:
+        return tf.nest.flatten(self.user_policy.policy.initial_state(n))
+
+    def step(
+        self,
+        parts: Sequence[np.ndarray],
+        state: Sequence[tf.Tensor],
+        seed: tuple[int, int],
+        parameters: Mapping[str, float] | None = None,
+    ) -> tuple[np.ndarray, list[tf.Tensor]]:
+        """`seed` is a pair that should differ at each step."""
+        chosen = self.user_policy.parameters if parameters is None else parameters
+        # One small input in place of several: each argument costs as much as a small network.
+        numbers = np.array(
+            [*seed, *(chosen[name] for name in self.user_policy.parameters)], np.float64
+        )
+        inputs = [tf.constant(numbers), *map(tf.constant, parts), *state]
+        n = len(parts[0])
+        if n not in self._by_batch_size:
+            self._by_batch_size[n] = self._compile(inputs, len(parts))
+        action, *state = self._by_batch_size[n](inputs)
+        return action.numpy(), state
+
+    def start(self, seed: int, parameters: Mapping[str, float] | None = None) -> Act:
+        """Acts through one batch of episodes."""
+        state: list[tf.Tensor] = []
+
+        def act(parts: list[np.ndarray], step: int) -> np.ndarray:
+            if step == 0:
+                state[:] = self.initial_state(len(parts[0]))
+            action, state[:] = self.step(parts, state, (seed, step), parameters)
+            return action
+
+        return act
+
+    def explain(
+        self, parts: Sequence[np.ndarray], state: Sequence[tf.Tensor], seed: tuple[int, int]
+    ) -> dict[str, np.ndarray]:
+        explain = tf.function(
+            lambda: self.user_policy.explain(parts, self._nested(state), Key.at(*np.array(seed))),
+            autograph=False,
+        )
+        return {name: value.numpy() for name, value in explain().items()}
+
+    def _nested(self, state: Sequence[tf.Tensor]) -> State:
+        return tf.nest.pack_sequence_as(self.user_policy.policy.initial_state(1), list(state))
+
+    def _compile(self, inputs: list[tf.Tensor], n_parts: int) -> Any:
+        def step(numbers: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
+            parameters = {
+                name: numbers[2 + i] for i, name in enumerate(self.user_policy.parameters)
+            }
+            key, state = Key.at(numbers[0], numbers[1]), self._nested(tensors[n_parts:])
+            action, state = self.user_policy.step(tensors[:n_parts], state, key, parameters)
+            return [action, *tf.nest.flatten(state)]
+
+        if tf.config.functions_run_eagerly():
+            return lambda tensors: step(*tensors)
+        function = compiled(step, jit_compile=self._jit_compile)
+        concrete = function.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs))
+        # The public call matches its arguments to a signature, which takes as long as the network.
+        return functools.partial(concrete._call_flat, captured_inputs=concrete.captured_inputs)
+
+
+class LoadedPolicy:
+    """Maps an observation, or a batch of them, to actions in the user's units.
+
+    Call `reset()` when an episode starts: planners and frame stacks remember earlier steps.
+    """
+
+    def __init__(self, user_policy: UserPolicy, seed: int = 0) -> None:
+        self.label = user_policy.label
+        self.action_labels = user_policy.task.actions.labels
+        self._layout = user_policy.task.observations
+        self._compiled = CompiledPolicy(user_policy)
+        self._seed, self._n_calls = seed, 0
+        self._state: list[Any] | None = None
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        parts, single = self._parts(observation)
+        seed = (self._seed, self._n_calls)
+        action, self._state = self._compiled.step(parts, self._state_for(len(parts[0])), seed)
+        self._n_calls += 1
+        return action[0] if single else action
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the episode. With a seed, the noise also starts again from it."""
+        self._state = None
+        if seed is not None:
+            self._seed, self._n_calls = seed, 0
+
+    def explain(self, observation: Any) -> dict[str, np.ndarray]:
+        """What lies behind the next action, such as a plan. It does not advance the policy."""
+        parts, single = self._parts(observation)
+        seed = (self._seed, self._n_calls)
+        found = self._compiled.explain(parts, self._state_for(len(parts[0])), seed)
+        return {name: value[0] if single else value for name, value in found.items()}
+
+    def _state_for(self, n: int) -> list[Any]:
+        if self._state is None:
+            return self._compiled.initial_state(n)
+        if self._state and len(self._state[0]) != n:
+            raise InputError(
+                f"The policy holds the state of {len(self._state[0])} episodes but was given {n}. "
+                "Call reset() first."
+            )
+        return self._state
+
+    def _parts(self, observation: Any) -> tuple[list[np.ndarray], bool]:
+        try:
+            parts = [np.asarray(p.pick(observation), np.float32) for p in self._layout.parts]
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(
+                f"An observation must hold {self._layout.describe()}: {error!r}"
+            ) from error
+        single = parts[0].shape == self._layout.parts[0].shape
+        parts = [part[None] for part in parts] if single else parts
+        for part, expected in zip(parts, self._layout.parts, strict=True):
+            if part.shape != (*parts[0].shape[:1], *expected.shape):
+                raise InputError(
+                    f"An observation must hold {self._layout.describe()}, with or without a "
+                    f"leading batch axis, not shape {part.shape[single:]}."
+                )
+            if not np.isfinite(part).all():
+                raise InputError("The observation holds NaN or an infinite value.")
+        return parts, single

@@ -1,0 +1,1 @@
+"""Estimating a policy's value from logged data alone."""

@@ -1,0 +1,1 @@
+"""Data on the device, and the batches drawn from it."""

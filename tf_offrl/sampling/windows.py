@@ -1,0 +1,87 @@
+"""Drawing windows of consecutive steps inside compiled code."""
+
+import numpy as np
+import tensorflow as tf
+from scipy.signal import lfilter
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.core import devices, units
+from tf_offrl.core.batches import WindowRequest, Windows
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.data import cache
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.sampling.store import Store, device_variable, take
+
+
+class WindowSampler:
+    def __init__(self, store: Store, request: WindowRequest) -> None:
+        assert store.dataset is not None
+        self._store, self._request = store, request
+        rows, steps_left, returns = list_windows(store.dataset, store.task, request)
+        self.n_windows = len(rows)
+        self._rows = device_variable(rows)
+        self._steps_left = device_variable(steps_left)
+        self._returns = device_variable(returns)
+
+    def sample(self, key: Key, step: tf.Tensor) -> tuple[Windows, tf.Tensor]:
+        chosen = key.integers([self._request.batch_size // devices.n_replicas()], self.n_windows)
+        return self.gather(chosen), chosen
+
+    def gather(self, chosen: tf.Tensor) -> Windows:
+        store, offsets = self._store, tf.range(self._request.horizon)
+        rows = take(self._rows, chosen)[:, None] + offsets
+        real = (offsets < take(self._steps_left, chosen)[:, None])[..., None]
+        # Padding is zero in the user's units.
+        observations = tf.where(real, store.observation(store.column("position", rows)), 0.0)
+        actions = tf.where(real, store.column("action", rows), 0.0)
+        return Windows(
+            units.observation_to_agent(store.task, observations),
+            units.action_to_agent(store.task.actions, actions),
+            take(self._returns, chosen),
+        )
+
+
+def list_windows(
+    dataset: Dataset, task: Task, request: WindowRequest
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each window's first row, the steps left in its episode, and its return to go."""
+    starts, lengths, terminated = _stretches(dataset, request)
+    padded = terminated & request.padding
+    counts = np.where(padded, lengths, np.maximum(lengths - request.horizon + 1, 0))
+    if lengths.max() < request.horizon:
+        raise InputError(
+            f"The horizon is {request.horizon} steps, but the longest episode has "
+            f"{lengths.max()}. Shorten the horizon, or set join_episodes=True if each episode "
+            "starts where the one before it stopped."
+        )
+    rows, steps_left, returns = (
+        cache.zeros((int(counts.sum()),), dtype, dataset.on_disk) for dtype in ("i4", "i4", "f4")
+    )
+    filled = 0
+    for start, length, count, ends in zip(starts, lengths, counts, terminated, strict=True):
+        logged = dataset.rewards[start : start + length]
+        rewards = np.array(units.reward_to_agent(task, logged), np.float64)
+        rewards[-1] += request.termination_penalty * ends
+        windows, offsets = slice(filled, filled + count), np.arange(count)
+        rows[windows], steps_left[windows] = start + offsets, length - offsets
+        returns[windows] = lfilter([1], [1, -request.discount], rewards[::-1])[::-1][:count]
+        filled += count
+    return rows, steps_left, returns
+
+
+def _stretches(
+    dataset: Dataset, request: WindowRequest
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Episodes, or runs of episodes that each begin in the state where the last one stopped."""
+    begins = np.ones(dataset.n_episodes, bool)
+    if request.join_episodes:
+        # A goal may change between episodes while the state carries on.
+        state = dataset.observation_layout.columns("observation") or slice(None)
+        firsts = dataset.observation_starts[1:]
+        same = dataset.observations[firsts][:, state] == dataset.observations[firsts - 1][:, state]
+        begins[1:] = ~same.all(axis=1)
+    first_episodes = np.flatnonzero(begins)
+    last_episodes = np.append(first_episodes[1:], dataset.n_episodes) - 1
+    lengths = np.add.reduceat(dataset.lengths, first_episodes)
+    return dataset.starts[first_episodes], lengths, dataset.terminated[last_episodes]

@@ -1,0 +1,215 @@
+"""Ranking the checkpoints of runs without a simulator."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError, TrainingError
+from tf_offrl.core.devices import compiled
+from tf_offrl.core.random import Key
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.envs.matching import fit_to_task
+from tf_offrl.evaluation.off_policy.estimates import Candidate, Estimate, estimate_values
+from tf_offrl.evaluation.off_policy.settings import FQE
+from tf_offrl.export.saved_model import is_random
+from tf_offrl.plots.panels import panels
+from tf_offrl.runs.directory import Row
+from tf_offrl.runs.run import Run
+
+_CHUNK_ROWS = 512
+_MEMBERS_FOR_PERCENTILES = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """`rows` is best first. `log` describes the logging policy in the same terms."""
+
+    rows: list[Row]
+    log: Row
+    verdict: list[str]
+
+
+def select(
+    runs: Sequence[Run],
+    settings: FQE,
+    *,
+    checkpoint: str = "all",
+    policies: Sequence[str] = (),
+    source: str | None = None,
+    seed: int = 0,
+) -> Selection:
+    names, candidates = _candidates(runs, checkpoint, policies, seed)
+    estimates, log = estimate_values(_shared_dataset(runs, source), candidates, settings, seed)
+    ranked = []
+    for name, estimate in zip(names, estimates, strict=True):
+        if np.isfinite(estimate.values).all():
+            ranked.append((name | _summary(estimate), estimate))
+        else:
+            console.warn(f"{label_of(name)} has no finite estimate, and is not ranked.")
+    if not ranked:
+        raise TrainingError("No candidate has a finite estimate.")
+    ranked.sort(key=lambda entry: -entry[0]["estimate"])
+    for row, estimate in ranked:
+        row["gain"] = float((estimate.values - log.values).mean())
+    verdict = _verdict(ranked, log)
+    ranked[0][0]["warnings"] += [line for line in verdict if line.startswith("Cannot tell")]
+    return Selection([row for row, _ in ranked], _summary(log), verdict)
+
+
+def label_of(row: Row) -> str:
+    return f"{row['root_dir']} step {row['step']} {row['policy']}"
+
+
+def draw_selection(path: Path, selection: Selection) -> None:
+    rows = selection.rows[::-1]
+    estimates, low, high = np.array(
+        [[row[k] for k in ("estimate", "low", "high")] for row in rows]
+    ).T
+    with panels(path, 1, size=(9, 1.4 + 0.24 * len(rows))) as (panel,):
+        panel.axvspan(selection.log["low"], selection.log["high"], color="grey", alpha=0.25)
+        panel.axvline(
+            selection.log["estimate"], color="black", linestyle="--", label="the logging policy"
+        )
+        panel.hlines(range(len(rows)), low, high)
+        doubted = np.array(
+            [any(not w.startswith("Cannot") for w in row["warnings"]) for row in rows]
+        )
+        for mask, face, label in (
+            (~doubted, "C0", "no warning"),
+            (doubted, "white", "has a warning"),
+        ):
+            if mask.any():
+                panel.scatter(
+                    estimates[mask],
+                    np.flatnonzero(mask),
+                    color=face,
+                    edgecolor="C0",
+                    zorder=3,
+                    label=label,
+                )
+        panel.set_yticks(range(len(rows)), [label_of(row)[-60:] for row in rows])
+        panel.set_xlabel("estimated discounted value, with the members' range")
+        panel.legend(loc="best")
+
+
+def _shared_dataset(runs: Sequence[Run], source: str | None) -> Dataset:
+    dataset = runs[0].load_dataset(source)
+    for run in runs:
+        fit_to_task(dataset, run.task)
+    trained_on = {(run.info["dataset"] or {}).get("fingerprint") for run in runs}
+    if source is None and trained_on != {dataset.fingerprint}:
+        console.warn(
+            f"Not every run was trained on what {dataset.source} holds now. All are judged on it."
+        )
+    return dataset
+
+
+def _candidates(
+    runs: Sequence[Run], checkpoint: str, policies: Sequence[str], seed: int
+) -> tuple[list[Row], list[Candidate]]:
+    names, candidates = [], []
+    for run in runs:
+        agent = run.build_agent()
+        steps = []
+        for choice in run.choose_steps(checkpoint):
+            try:
+                steps.append(run.restore(agent, choice))
+            except InputError as error:
+                console.warn(f"{error}. Skipping it.")
+        labels: list[str | None] = [*policies] or [None]
+        for label in labels:
+            user_policy = UserPolicy(agent, run.task, label)
+            if user_policy.stateful:
+                raise InputError(
+                    f"The policy {user_policy.label} of {run.root_dir} depends on earlier steps, "
+                    "which Q(s, a) cannot describe. Leave that run out."
+                )
+            act, random = _compile(user_policy, seed), is_random(user_policy)
+            for step in steps:
+                names.append(
+                    {"root_dir": str(run.root_dir), "step": step, "policy": user_policy.label}
+                )
+                candidates.append(Candidate(_at_checkpoint(run, agent, step, act, runs[0]), random))
+    if not candidates:
+        raise InputError("No checkpoint could be read.")
+    return names, candidates
+
+
+def _compile(user_policy: UserPolicy, seed: int) -> Any:
+    def act(rows: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:
+        return user_policy.step_flat(rows, {}, Key.at(seed, counter, "selection"))[0]
+
+    return compiled(act)
+
+
+def _at_checkpoint(run: Run, agent: Any, step: int, act: Any, first: Run) -> Any:
+    if (run.task.actions.values, run.task.actions.labels) != (
+        first.task.actions.values,
+        first.task.actions.labels,
+    ):
+        raise InputError(f"{run.root_dir} and {first.root_dir} choose among different actions.")
+
+    def actions(observations: np.ndarray, draw: int) -> np.ndarray:
+        if draw == 0:
+            run.restore(agent, step)
+        chunks = []
+        for start in range(0, len(observations), _CHUNK_ROWS):
+            rows = observations.take(range(start, start + _CHUNK_ROWS), axis=0, mode="clip")
+            chunks.append(act(rows, np.array(draw * 2**24 + start // _CHUNK_ROWS)).numpy())
+        return np.concatenate(chunks)[: len(observations)]
+
+    return actions
+
+
+def _span(values: np.ndarray) -> np.ndarray:
+    return np.percentile(
+        values, [2.5, 97.5] if len(values) >= _MEMBERS_FOR_PERCENTILES else [0, 100]
+    )
+
+
+def _summary(estimate: Estimate) -> Row:
+    low, high = _span(estimate.values).tolist()
+    mean, std = float(estimate.values.mean()), float(estimate.values.std())
+    return {
+        "estimate": mean,
+        "low": low,
+        "high": high,
+        "std": std,
+        "warnings": list(estimate.warnings),
+    }
+
+
+def _verdict(ranked: list[tuple[Row, Estimate]], log: Estimate) -> list[str]:
+    """A difference counts only if the members, which are paired, agree on its sign."""
+    best = ranked[0][1]
+    tied = [
+        rank
+        for rank, (_, other) in enumerate(ranked[1:], 2)
+        if _span(best.values - other.values)[0] <= 0
+    ]
+    lines = []
+    if tied:
+        lines.append(
+            f"Cannot tell rank 1 from rank {', '.join(map(str, tied))}: the members disagree."
+        )
+    elif len(ranked) > 1:
+        lines.append("Every member puts rank 1 first.")
+    least, most = _span(best.values - log.values)
+    if least > 0:
+        lines.append(
+            f"Rank 1 is estimated to beat the logging policy, by {least:.4g} to {most:.4g}."
+        )
+    elif most < 0:
+        lines.append("Even rank 1 is estimated to be worse than the logging policy.")
+    else:
+        lines.append("Cannot tell whether rank 1 beats the logging policy.")
+    if best.warnings:
+        kinds = " and ".join(warning.partition(":")[0] for warning in best.warnings)
+        lines.append(f"Cannot tell how far to trust rank 1's estimate, which is flagged: {kinds}.")
+    return lines

@@ -1,0 +1,111 @@
+"""Which runs a sweep consists of. Every one is checked before any starts."""
+
+import ast
+import dataclasses
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.config import gin_files, gin_reader, stored_config
+from tf_offrl.config.experiment import Experiment
+
+_TARGET = re.compile(r"\s*([\w.]+)\.(\w+)\s*=(.*)", re.DOTALL)
+_SHARED_SECTIONS = ("Experiment", "Checkpoints", "TableColumns")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """`config` is the run's whole gin file, so a worker needs none of the sweep's own files."""
+
+    name: str
+    root_dir: Path
+    config: str
+
+
+def plan_sweep(
+    root_dir: Path,
+    agent_files: Sequence[str],
+    datasets: Sequence[str],
+    seeds: Sequence[int],
+    *,
+    env_names: Sequence[str] = (),
+    bindings: Sequence[str] = (),
+    varied: Sequence[str] = (),
+) -> list[Job]:
+    """A binding or a varied setting that names an agent applies to that agent alone."""
+    if len(env_names) not in (0, 1, len(datasets)):
+        raise InputError("Give --env_name once, or once for each --dataset.")
+    environments = (
+        list(env_names) if len(env_names) > 1 else [*env_names, None][:1] * max(len(datasets), 1)
+    )
+    sources: list[str | None] = [*datasets] or [None]
+    jobs, used = [], set()
+    for agent_file in agent_files:
+        agent = type(gin_reader.parse([agent_file]).agent).__name__
+        fixed, grid = (
+            [text for text in texts if _applies(text, agent)] for texts in (bindings, varied)
+        )
+        used |= {*fixed, *grid}
+        for (dataset, env_name), choice, seed in itertools.product(
+            zip(sources, environments, strict=True),
+            itertools.product(*map(_choices, grid)),
+            seeds,
+        ):
+            given = {"dataset": dataset, "env_name": env_name, "seed": seed}
+            flags = {
+                f"Experiment.{name}": value for name, value in given.items() if value is not None
+            }
+            experiment = gin_reader.parse([agent_file], [*fixed, *choice], flags)
+            label = "-".join(
+                [gin_files.find(agent_file).stem, *(b.partition(".")[2] for b in choice)]
+            )
+            jobs.append(_job(root_dir, experiment, label))
+    if unused := [text for text in (*bindings, *varied) if text not in used]:
+        raise InputError(f"{unused[0]!r} has no effect: no agent in the sweep has that name.")
+    names = [job.name for job in jobs]
+    if repeats := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"Two runs would share {repeats[0]}. Give gin files and datasets distinct names."
+        )
+    return jobs
+
+
+def _applies(text: str, agent: str) -> bool:
+    match = _TARGET.fullmatch(text)
+    return match is None or match[1].rpartition(".")[2] in (agent, *_SHARED_SECTIONS)
+
+
+def _choices(varied: str) -> list[str]:
+    match = _TARGET.fullmatch(varied)
+    try:
+        values = ast.literal_eval(match[3].strip()) if match else None
+    except (ValueError, SyntaxError):
+        values = None
+    if not match or not isinstance(values, list) or not values:
+        raise InputError(f"Cannot read --vary={varied!r}. Write Name.setting=[first, second].")
+    return [f"{match[1]}.{match[2]}={value!r}" for value in values]
+
+
+def _job(root_dir: Path, experiment: Experiment, label: str) -> Job:
+    experiment.require_agent()
+    source = experiment.dataset
+    if not source:
+        raise InputError(f"{label} has no dataset. Pass --dataset.")
+    if os.path.exists(source):  # Workers may start in another folder.
+        experiment, source = (
+            dataclasses.replace(experiment, dataset=os.path.abspath(source)),
+            Path(source).stem,
+        )
+    name = f"{_folder_name(source)}/{_folder_name(label)}/seed{experiment.seed}"
+    return Job(name, root_dir.absolute() / name, stored_config.to_gin(experiment))
+
+
+def _folder_name(text: str) -> str:
+    name = re.sub(r"[^\w.=-]+", "_", text.replace("'", "")).strip("_.") or "_"
+    return (
+        name if len(name) <= 100 else f"{name[:90]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    )

@@ -1,0 +1,151 @@
+"""Running a sweep's jobs, each in a process of its own, here or on a Ray cluster."""
+
+import concurrent.futures
+import contextlib
+import logging
+import os
+import queue
+import subprocess
+import sys
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+import filelock
+
+from tf_offrl.base import files
+from tf_offrl.base.errors import InputError, missing_extra
+from tf_offrl.config import gin_reader
+from tf_offrl.runs import resume
+from tf_offrl.runs.directory import FAILURE_FILE, RunDirectory
+from tf_offrl.workflows.sweep.plan import Job
+
+_THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
+_SECONDS_FOR_A_DYING_WORKER = 30
+Outcome = tuple[Job, str | None]  # None if the run finished, and otherwise why not.
+
+
+def is_finished(job: Job) -> bool:
+    """Whether the run has ended with these very settings. Its checkpoints may be gone."""
+    directory = RunDirectory(job.root_dir)
+    try:
+        wanted = resume.resolve_resumed(gin_reader.parse(base=job.config), directory)
+        return directory.has_reached(wanted.agent.train_steps)
+    except InputError:
+        return False
+
+
+def run_locally(jobs: Sequence[Job], n_workers: int | None) -> Generator[Outcome, None, None]:
+    """By default a worker for each GPU, or without GPUs, for each core."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    gpus = _visible_gpus()
+    n_workers = max(1, min(n_workers or len(gpus) or cores, len(jobs)))
+    slots: queue.Queue[str | None] = queue.Queue()
+    for index in range(n_workers):
+        slots.put(gpus[index % len(gpus)] if gpus else None)
+
+    def work(job: Job) -> Outcome:
+        gpu = slots.get()
+        try:
+            return job, run_job(job, max(1, cores // n_workers), gpu)
+        finally:
+            slots.put(gpu)
+
+    pool = concurrent.futures.ThreadPoolExecutor(n_workers)
+    try:
+        for future in concurrent.futures.as_completed([pool.submit(work, job) for job in jobs]):
+            yield future.result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for worker in list(_running):
+            worker.terminate()  # It saves a checkpoint first.
+
+
+def run_on_ray(jobs: Sequence[Job], address: str) -> Generator[Outcome, None, None]:
+    """Each job takes one CPU, and one GPU if the cluster has any. Storage must be shared."""
+    try:
+        import ray
+    except ImportError:
+        raise missing_extra("--ray_address", "ray") from None
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"Cannot reach Ray at {address}: {str(error).splitlines()[0]}") from error
+    try:
+        remote = ray.remote(num_cpus=1, num_gpus=int(bool(ray.cluster_resources().get("GPU"))))(
+            run_job
+        )
+        pending = {remote.remote(job, 1): job for job in jobs}
+        while pending:
+            (done,), _ = ray.wait(list(pending))
+            job = pending.pop(done)
+            try:
+                yield job, ray.get(done)
+            except ray.exceptions.RayError as error:
+                yield job, _record_failure(job, str(error).strip().splitlines()[-1])
+    finally:
+        ray.shutdown()
+
+
+_running: set[subprocess.Popen] = set()
+
+
+def run_job(job: Job, n_threads: int, gpu: str | None = None) -> str | None:
+    job.root_dir.mkdir(parents=True, exist_ok=True)
+    # The worker of a sweep that was just killed may take a moment to go.
+    with (
+        contextlib.suppress(filelock.Timeout),
+        filelock.FileLock(job.root_dir / ".lock", _SECONDS_FOR_A_DYING_WORKER),
+    ):
+        (job.root_dir / FAILURE_FILE).unlink(missing_ok=True)
+    config, log = job.root_dir / "sweep.gin", job.root_dir / "train.log"
+    files.write_text(config, job.config)
+    environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(n_threads))}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # For agents of one's own.
+    if gpu is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = gpu
+    command = [
+        sys.executable,
+        "-m",
+        "tf_offrl.cli.sweep_worker",
+        f"--gin_file={config}",
+        f"--root_dir={job.root_dir}",
+    ]
+    with log.open("ab") as output:
+        # The worker ends when this pipe closes, so a killed sweep leaves nothing running.
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
+        ) as worker:
+            _running.add(worker)
+            status = worker.wait()
+            _running.discard(worker)
+    if status == 0:
+        return None
+    lines = log.read_text(errors="replace").strip().splitlines()
+    reason = (
+        f"killed by signal {-status}"
+        if status < 0 or not lines
+        else lines[-1].removeprefix("Error: ")
+    )
+    return reason if reason.startswith("Stopped") else _record_failure(job, reason)
+
+
+def _record_failure(job: Job, reason: str) -> str:
+    files.write_text(job.root_dir / FAILURE_FILE, reason + "\n")
+    return reason
+
+
+def _visible_gpus() -> list[str]:
+    import tensorflow as tf
+
+    n_gpus = len(tf.config.list_physical_devices("GPU"))
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:n_gpus] if named else [str(index) for index in range(n_gpus)]
+
+
+def write_manifest(root_dir: Path, jobs: Sequence[Job]) -> None:
+    """Lets a report notice the runs that never started."""
+    path = root_dir / "sweep.json"
+    earlier = files.read_json_object(path).get("runs", []) if path.exists() else []
+    files.write_json(path, {"runs": sorted({*earlier, *(job.name for job in jobs)})})

@@ -1,0 +1,1 @@
+"""Training offline, online and on several workers."""

@@ -1,0 +1,104 @@
+"""One offline run on several workers. Only the chief reads or writes the run's directory."""
+
+import contextlib
+import dataclasses
+import json
+from pathlib import Path
+
+import tensorflow as tf
+
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError, Interrupted, TrainingError
+from tf_offrl.config import stored_config
+from tf_offrl.config.experiment import Experiment
+from tf_offrl.core.task import Task
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.summary import introduce
+from tf_offrl.runs.run import Run
+from tf_offrl.runs.sources import prepare_data
+from tf_offrl.training.chief import Chief, follow
+from tf_offrl.training.cluster import Cluster
+from tf_offrl.training.learner import Learner
+from tf_offrl.training.strategies import make_strategy
+from tf_offrl.workflows.train import run_setup
+from tf_offrl.workflows.train.agent_setup import assemble, borrow_weights
+from tf_offrl.workflows.train.interrupts import Interrupts
+
+_LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
+
+
+def run(experiment: Experiment, dataset: Dataset | None) -> Run | None:
+    experiment.require_agent()
+    try:
+        strategy = make_strategy("multi_worker", jit_compile=experiment.jit_compile)
+        cluster = Cluster(strategy)
+        return (_follow if cluster.rank else _lead)(experiment, dataset, strategy, cluster)
+    except _LOST_WORKER as error:
+        raise TrainingError(
+            f"Lost contact with another worker: {error.message.splitlines()[0]}\n"
+            "Start them all again to resume from the last checkpoint."
+        ) from error
+
+
+def _lead(
+    experiment: Experiment,
+    dataset: Dataset | None,
+    strategy: tf.distribute.Strategy,
+    cluster: Cluster,
+) -> Run:
+    with contextlib.ExitStack() as stack:
+        with cluster.together():
+            claim = run_setup.claimed(experiment, experiment.dataset or "arrays")
+            experiment, directory = stack.enter_context(claim)
+            dataset, recipe = prepare_data(experiment, dataset)
+            task = run_setup.settle_task(experiment, directory, dataset)
+        plan = [stored_config.to_json(experiment), task.to_json(), dataset.fingerprint]
+        cluster.exchange(json.dumps(plan).encode())
+        with cluster.together():
+            introduce(dataset)
+        with cluster.together():
+            agent, store = assemble(experiment, dataset, task, strategy)
+            chief = Chief(
+                cluster,
+                agent,
+                store,
+                strategy,
+                seed=experiment.seed,
+                jit_compile=experiment.jit_compile,
+            )
+            if not directory.has_checkpoints:
+                borrow_weights(agent, task)
+        try:
+            run_setup.drive(experiment, directory, chief, task, dataset, recipe)
+        except (InputError, TrainingError, Interrupted, OSError) as error:
+            chief.dismiss(str(error))
+            raise
+        chief.dismiss()
+    return Run(directory.path)
+
+
+def _follow(
+    experiment: Experiment,
+    dataset: Dataset | None,
+    strategy: tf.distribute.Strategy,
+    cluster: Cluster,
+) -> None:
+    with cluster.together():
+        dataset, _ = prepare_data(dataclasses.replace(experiment, n_eval_episodes=0), dataset)
+        own_fingerprint = dataset.fingerprint
+    settings, stored_task, fingerprint = json.loads(cluster.exchange()[0])
+    with cluster.together():
+        if own_fingerprint != fingerprint:
+            raise InputError(
+                f"Its dataset ({dataset.source or 'arrays'}) has other contents than the chief's. "
+                "Give every worker the same data and flags."
+            )
+        experiment = stored_config.from_json(settings, Path("the chief's run"))
+    with cluster.together():
+        agent, store = assemble(experiment, dataset, Task.from_json(stored_task), strategy)
+        learner = Learner(
+            agent, store, strategy, seed=experiment.seed, jit_compile=experiment.jit_compile
+        )
+    console.say("Training. The chief shows progress and writes the results.")
+    with Interrupts() as interrupts:
+        follow(cluster, learner, lambda: interrupts.received is not None)

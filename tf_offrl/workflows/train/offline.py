@@ -1,0 +1,53 @@
+"""Training from a dataset."""
+
+import os
+from typing import Any
+
+from tf_offrl.config.experiment import Experiment
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.summary import introduce
+from tf_offrl.runs.run import Run
+from tf_offrl.runs.sources import prepare_data
+from tf_offrl.training.learner import Learner
+from tf_offrl.training.strategies import make_strategy
+from tf_offrl.workflows.train import multi_worker, run_setup
+from tf_offrl.workflows.train.agent_setup import assemble, borrow_weights
+
+
+def train(
+    agent: AgentSettings,
+    dataset: Dataset | str | os.PathLike[str],
+    root_dir: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Run | Any:
+    """Trains `agent`, or resumes it if `root_dir` holds a checkpoint.
+
+    `settings` are the other fields of gin's Experiment, such as `env_name` and `seed`.
+    With several workers, all but the chief return None.
+    """
+    given = dataset if isinstance(dataset, Dataset) else None
+    settings |= {
+        "agent": agent,
+        "dataset": given.source if given else dataset,
+        "root_dir": root_dir,
+    }
+    return run_offline(Experiment(**settings), given)
+
+
+def run_offline(experiment: Experiment, dataset: Dataset | None = None) -> Run | None:
+    if experiment.strategy == "multi_worker":
+        return multi_worker.run(experiment, dataset)
+    with run_setup.claimed(experiment, experiment.dataset or "arrays") as (experiment, directory):
+        strategy = make_strategy(experiment.strategy, jit_compile=experiment.jit_compile)
+        dataset, recipe = prepare_data(experiment, dataset)
+        task = run_setup.settle_task(experiment, directory, dataset)
+        agent, store = assemble(experiment, dataset, task, strategy)
+        if not directory.has_checkpoints:
+            borrow_weights(agent, task)
+        learner = Learner(
+            agent, store, strategy, seed=experiment.seed, jit_compile=experiment.jit_compile
+        )
+        introduce(dataset)
+        run_setup.drive(experiment, directory, learner, task, dataset, recipe)
+    return Run(directory.path)

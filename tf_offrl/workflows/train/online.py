@@ -1,0 +1,142 @@
+"""Training by interaction, from scratch or from an offline run."""
+
+import dataclasses
+import os
+from typing import Any
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.config.experiment import Experiment, Online
+from tf_offrl.core.agent import Agent, Phase
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.batches import TransitionRequest
+from tf_offrl.core.layouts import ActionLayout
+from tf_offrl.core.task import Task
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.core.variables import assign_all, named_variables
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.statistics import describe_task
+from tf_offrl.envs import recording
+from tf_offrl.envs.recipes import EnvRecipe
+from tf_offrl.evaluation.numpy_policy import CompiledPolicy
+from tf_offrl.runs.run import Run
+from tf_offrl.runs.sources import prepare_data
+from tf_offrl.sampling.replay import ReplayBuffer
+from tf_offrl.training.online_learner import OnlineLearner
+from tf_offrl.training.strategies import allow_memory_growth
+from tf_offrl.workflows.train import run_setup
+
+_FROZEN_IN_FINE_TUNING = ("normalize_observations", "reward_tune", "reward_shift", "reward_scale")
+
+
+def train_online(
+    agent: AgentSettings,
+    env_name: str | None = None,
+    root_dir: str | os.PathLike[str] | None = None,
+    online: Online | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains `agent` in an environment. `settings` are the other fields of gin's Experiment."""
+    online = online or Online()
+    if online.init_from:
+        settings = Run(online.init_from).experiment.inheritable().values() | settings
+    settings |= {"agent": agent, "env_name": env_name, "root_dir": root_dir, "online": online}
+    return run_online(Experiment(**settings))
+
+
+def run_online(experiment: Experiment) -> Run:
+    online = experiment.online
+    assert online is not None
+    if experiment.strategy not in ("auto", "single"):
+        raise InputError("Online training runs on one device. Set Experiment.strategy='single'.")
+    if online.eval_target is not None and not experiment.n_eval_episodes:
+        raise InputError("Online.eval_target needs evaluations, but n_eval_episodes is 0.")
+    allow_memory_growth()
+    subject = f"{experiment.env_name or experiment.dataset}-online"
+    with run_setup.claimed(experiment, subject) as (experiment, directory):
+        parent = Run(online.init_from) if online.init_from else None
+        dataset, recipe, task = _fine_tuning(experiment, parent) if parent else _warm_up(experiment)
+        task = run_setup.task_to_resume(directory, dataset, dataclasses.replace(task, online=True))
+        experiment.agent.check_task(task)
+        agent = experiment.agent.build(task, experiment.seed)
+        phases = _online_phases(agent, experiment.agent, last_only=parent is not None)
+        if parent and not directory.has_checkpoints:
+            _start_from(agent, parent)
+        # Offline data stays whole, while a warm-up counts towards the buffer's size.
+        room = max(online.buffer_size - (0 if parent else dataset.n_transitions), 1)
+        prioritized = any(getattr(phase.request, "priorities", None) for phase in phases)
+        with recipe.make() as env:
+            learner = OnlineLearner(
+                agent,
+                ReplayBuffer(task, room, dataset, prioritized=prioritized),
+                env,
+                CompiledPolicy(
+                    UserPolicy(agent, task, "explore"), jit_compile=experiment.jit_compile
+                ),
+                phases=phases,
+                updates_per_step=online.updates_per_step,
+                first_env_step=0 if parent else online.warmup,
+                seed=experiment.seed,
+                jit_compile=experiment.jit_compile,
+            )
+            run_setup.drive(
+                experiment, directory, learner, task, dataset if parent else None, recipe
+            )
+    return Run(directory.path)
+
+
+def _warm_up(experiment: Experiment) -> tuple[Dataset, EnvRecipe, Task]:
+    """Random steps, which also give the statistics for any normalisation."""
+    assert experiment.online is not None
+    recipe = EnvRecipe.named(experiment.env_name) if experiment.env_name else None
+    if recipe is None and experiment.dataset:
+        recipe = prepare_data(dataclasses.replace(experiment, n_eval_episodes=1))[1]
+    if recipe is None:
+        raise InputError("Online training needs an environment. Pass --env_name.")
+    with recipe.make() as env:
+        random = recording.uniform(ActionLayout.from_space(env.action_space))
+    share = recording.Share("warm-up", experiment.online.warmup, random)
+    dataset, _ = recording.record(recipe, [share], experiment.seed, n_envs=1)
+    return dataset, recipe, describe_task(dataset, experiment.agent)
+
+
+def _fine_tuning(experiment: Experiment, parent: Run) -> tuple[Dataset, EnvRecipe, Task]:
+    ours, theirs = experiment.agent, parent.experiment.agent
+    name = type(ours).__name__
+    if type(ours) is not type(theirs):
+        raise InputError(
+            f"{parent.root_dir} holds {type(theirs).__name__}, so {name} cannot start from it."
+        )
+    for field in _FROZEN_IN_FINE_TUNING:
+        if getattr(ours, field) != getattr(theirs, field):
+            raise InputError(
+                f"{name}.{field} cannot change: fine-tuning keeps the run's normalisation."
+            )
+    dataset = parent.load_dataset(experiment.dataset)
+    recipe = parent.environment(experiment.env_name, trusted=experiment.trust_env_code)
+    return dataset, recipe, parent.task
+
+
+def _online_phases(agent: Agent, settings: AgentSettings, *, last_only: bool) -> list[Phase]:
+    phases = agent.phases()
+    if last_only:
+        phases = [dataclasses.replace(phases[-1], length=settings.train_steps)]
+    replayable = all(
+        isinstance(p.request, TransitionRequest) and not p.request.derived for p in phases
+    )
+    if "explore" not in agent.policies() or not replayable:
+        raise InputError(
+            f"{type(settings).__name__} cannot learn online: it has no explore policy."
+        )
+    return phases
+
+
+def _start_from(agent: Agent, parent: Run) -> None:
+    """Optimisers start afresh, which restarts their schedules."""
+    trained = named_variables(parent.load_agent()[0], optimizers=False)
+    try:
+        values = {name: variable.numpy() for name, variable in trained.items()}
+        assign_all(named_variables(agent, optimizers=False), values)
+    except ValueError as error:
+        raise InputError(
+            f"The networks of {parent.root_dir} do not fit these settings: {error}."
+        ) from error

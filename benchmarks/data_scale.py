@@ -40,11 +40,11 @@ class PrivateMemory(threading.Thread):
 
 def measure(job: str, source: str) -> None:
     from tf_offrl.config.experiment import Experiment
-    from tf_offrl.runs.sources import prepare_data
+    from tf_offrl.runs.sources import load_data
 
     train, streaming = tf_offrl.train, job == "stream"  # Imports come before the baseline.
     memory, began = PrivateMemory(), time.perf_counter()
-    dataset, _ = prepare_data(Experiment(dataset=source, streaming=streaming))
+    dataset = load_data(Experiment(dataset=source, streaming=streaming))
     seconds, while_loading = time.perf_counter() - began, memory.peak - memory.first
     size = sum(a.nbytes for a in (dataset.observations, dataset.actions, dataset.rewards)) / 2**20
     in_all = ""

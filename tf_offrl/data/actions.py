@@ -13,10 +13,18 @@ _MOST_CHOICES = 10_000
 
 
 def read_actions(
-    raw: np.ndarray, declared: ActionLayout | None, place: str
+    raw: np.ndarray, declared: ActionLayout | None, place: str, n_choices: int = 0
 ) -> tuple[np.ndarray, ActionLayout]:
-    """Flat float32 rows or int32 choices, with the declared layout or one that fits the data."""
+    """Flat float32 rows or int32 choices, with the declared layout or one that fits the data.
+
+    `n_choices` is the width of the action mask, which knows of choices that were never taken.
+    """
     width = math.prod(raw.shape[1:])
+    if declared is None and n_choices and width == 1 and raw.dtype.kind in "biuf":
+        _require_few(n_choices, place)
+        for first in (0, 1):
+            if np.isin(raw, values := range(first, first + n_choices)).all():
+                return _read_choices(raw.reshape(-1), ActionLayout(values=tuple(values)), place)
     if declared is None and raw.dtype.kind in "USO" and width == 1:
         labels, indices = np.unique(raw.reshape(-1).astype(str), return_inverse=True)
         _require_few(len(labels), place)

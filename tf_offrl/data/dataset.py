@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ class Dataset:
     An episode of T steps has T `actions` and `rewards` and T + 1 flat `observations`.
     `lengths`, `terminated` and `returns` have one entry per episode; an episode that did not
     terminate was truncated. Make one with `load_dataset` or `Dataset.from_arrays`.
+
+    `extras` holds further columns, with a row for each step: `propensity`, and the boolean
+    `action_mask` and `next_action_mask`, whose columns follow `action_layout.values`.
     """
 
     observations: np.ndarray
@@ -38,13 +42,15 @@ class Dataset:
     notes: tuple[str, ...] = ()
     reader_warnings: tuple[str, ...] = ()
     on_disk: bool = False  # Whether the arrays are memory-mapped.
+    extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    has_rewards: bool = True  # If not, the rewards are zeros.
 
     @classmethod
     def from_arrays(
         cls,
         observations: Any,
         actions: Any,
-        rewards: Any,
+        rewards: Any = None,
         terminals: Any = None,
         timeouts: Any = None,
         next_observations: Any = None,
@@ -52,15 +58,22 @@ class Dataset:
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
         ignore_done: bool = False,
+        action_mask: Any = None,
+        next_action_mask: Any = None,
+        propensity: Any = None,
     ) -> "Dataset":
         """Builds episodes from arrays with one row a step.
 
         `terminals` marks steps after which the task ended, `timeouts` those after which logging
         merely stopped. Observations may be a dict or tuple of arrays. Integer actions are discrete.
+        `action_mask` has a flag for each choice, and `propensity` is the probability with which
+        each action was taken. `next_action_mask` matters only where an episode is truncated.
         """
         from tf_offrl.data.episodes import Rows, to_dataset
 
         rows = Rows(observations, actions, rewards, terminals, timeouts, next_observations)
+        rows.action_mask, rows.next_action_mask = action_mask, next_action_mask
+        rows.propensity = propensity
         return to_dataset(
             rows,
             "The arrays",
@@ -103,6 +116,8 @@ class Dataset:
                 digest.update(array[block] + 0)
         digest.update(self.lengths.astype("<i8"))
         digest.update(self.terminated.astype(np.uint8))
+        if "action_mask" in self.extras:  # Propensities serve only to judge a policy.
+            digest.update(np.packbits(self.extras["action_mask"]))
         return digest.hexdigest()[:32]
 
     def subsample(self, n_steps: int, seed: int = 0) -> "Dataset":
@@ -119,7 +134,12 @@ class Dataset:
                 f"n_train is {n_steps:,}, but the shortest episode has "
                 f"{self.lengths.min():,} steps."
             )
-        kept = np.sort(chosen)
+        return self.select(np.sort(chosen))
+
+    def select(self, episodes: Any) -> "Dataset":
+        """The episodes with these indices, in that order."""
+        kept = np.asarray(episodes)
+        n_steps = int(self.lengths[kept].sum())
         row_bytes = self.observations[0].nbytes + self.actions[0].nbytes + 4
         on_disk = self.on_disk and cache.needs_disk(n_steps * row_bytes, f"{n_steps:,} steps")
         steps = (self.starts[kept], self.lengths[kept], on_disk)
@@ -133,6 +153,7 @@ class Dataset:
             terminated=self.terminated[kept],
             returns=self.returns[kept],
             on_disk=on_disk,
+            extras={name: _joined(column, *steps) for name, column in self.extras.items()},
         )
 
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.data import arrays, cache
+from tf_offrl.data import arrays, cache, extras
 from tf_offrl.data.actions import read_actions
 from tf_offrl.data.dataset import Dataset
 
@@ -21,7 +21,11 @@ _MOST_ROWS = 2**30  # With a last observation for each episode, positions still 
 
 @dataclasses.dataclass
 class Rows:
-    """Arrays, or anything sliced like one: HDF5 datasets are read a block at a time."""
+    """Arrays, or anything sliced like one: HDF5 datasets are read a block at a time.
+
+    `final_rows` marks rows that hold only an episode's last observation, and its end flags.
+    `locate` names a row as a person would find it.
+    """
 
     observations: Any
     actions: Any
@@ -29,6 +33,11 @@ class Rows:
     terminals: Any = None
     timeouts: Any = None
     next_observations: Any = None
+    final_rows: np.ndarray | None = None
+    action_mask: Any = None
+    next_action_mask: Any = None
+    propensity: Any = None
+    locate: Callable[[int], str] | None = None
 
 
 def to_dataset(
@@ -53,13 +62,15 @@ def to_dataset(
     _require_length(len(action_rows), n_rows, "actions", place)
     on_disk = keep_on_disk(n_rows, layout, math.prod(action_rows.shape[1:]), place, streaming)
 
-    rewards = _column(rows.rewards, n_rows, "rewards", place)
+    rewards = np.zeros(n_rows, np.float32)
+    if rows.rewards is not None:
+        rewards = _column(rows.rewards, n_rows, "rewards", place)
     require_finite(arrays.aligned(rewards, np.float32), f"{place}: rewards")
     terminals = _flags(rows.terminals, n_rows, "terminals", place)
     ends = terminals | _flags(rows.timeouts, n_rows, "timeouts", place)
+    final = _flags(rows.final_rows, n_rows, "final_rows", place)
+    ends |= final
     ends[-1] = True
-    if ignore_done:
-        terminals[:] = False
 
     warnings = []
     if following is not None:
@@ -76,10 +87,10 @@ def to_dataset(
 
     last_rows = np.flatnonzero(ends)
     row_counts = np.diff(last_rows, prepend=-1)
-    terminated = terminals[last_rows]
+    terminated = terminals[last_rows] & (not ignore_done)
     returns = np.add.reduceat(rewards, last_rows - row_counts + 1, dtype=np.float64)
     # Without next observations, a truncated episode's last row is only a final observation.
-    lengths = row_counts - (~terminated if following is None else 0)
+    lengths = row_counts - (final[last_rows] | (~terminated & (following is None)))
     kept = lengths > 0
     if not kept.any():
         raise InputError(
@@ -94,9 +105,9 @@ def to_dataset(
     notes = []
     is_step = np.ones(n_rows, bool)
     is_step[last_rows[lengths < row_counts]] = False
-    if not is_step.all():
+    if n_unused := (~is_step & ~final).sum():
         notes.append(
-            f"The last row of each truncated episode ({(~is_step).sum():,} in all) has no next "
+            f"The last row of each truncated episode ({n_unused:,} in all) has no next "
             "observation. It counts in the return but is not trained on."
         )
     declared = None if action_space is None else ActionLayout.from_space(action_space)
@@ -104,7 +115,17 @@ def to_dataset(
         raw_actions = _reals(action_rows, is_step, f"{place}: actions", on_disk)
     else:
         raw_actions = np.asarray(action_rows[:])[is_step]
-    actions, action_layout = read_actions(raw_actions, declared, place)
+    locate = rows.locate or (lambda row: f"{place}, row {row}")
+    columns = _extras(rows, ends, is_step, place, locate)
+    n_choices = columns["action_mask"].shape[1] if "action_mask" in columns else 0
+    actions, action_layout = read_actions(raw_actions, declared, place, n_choices)
+    extras.check(
+        columns,
+        actions,
+        action_layout,
+        (np.cumsum(lengths) - 1)[kept & terminated],
+        lambda step: locate(int(np.flatnonzero(is_step)[step])),
+    )
     return Dataset(
         observations=_gather(observed, following, last_rows, lengths, terminated, on_disk),
         actions=actions,
@@ -119,7 +140,33 @@ def to_dataset(
         notes=tuple(notes),
         reader_warnings=tuple(warnings),
         on_disk=on_disk,
+        extras=columns,
+        has_rewards=rows.rewards is not None,
     )
+
+
+def _extras(
+    rows: Rows, ends: np.ndarray, is_step: np.ndarray, place: str, locate: Callable[[int], str]
+) -> dict[str, np.ndarray]:
+    def mask(name: str) -> np.ndarray:
+        values = _array_like(getattr(rows, name), f"{place}: {name}")
+        _require_length(len(values), len(ends), name, place)
+        require_memory(12 * math.prod(values.shape), f"{place}: {name}")
+        return extras.as_mask(np.asarray(values[:]), locate)
+
+    columns = {}
+    if rows.action_mask is not None:
+        allowed = mask("action_mask")
+        following = np.roll(allowed, -1, axis=0)
+        stored = None if rows.next_action_mask is None else mask("next_action_mask")
+        if stored is not None and stored.shape != allowed.shape:
+            raise InputError(f"{place}: action_mask and next_action_mask differ in width.")
+        following[ends] = True if stored is None else stored[ends]
+        columns = {"action_mask": allowed[is_step], "next_action_mask": following[is_step]}
+    if rows.propensity is not None:
+        propensity = _column(rows.propensity, len(ends), "propensity", place)
+        columns["propensity"] = arrays.aligned(propensity[is_step], np.float32)
+    return columns
 
 
 def keep_on_disk(
@@ -275,7 +322,8 @@ def _gather(
         require_finite(values, observed.place, rows.item)
         kept = lengths[episodes] > 0
         table[slots[kept]] = values[kept]
-        is_last = rows == last_rows[episodes]
+        # A last row that is itself a step leaves one more slot to fill.
+        is_last = (rows == last_rows[episodes]) & (rows - first_rows[episodes] < lengths[episodes])
         ended = is_last & terminated[episodes]
         table[slots[ended] + 1] = values[ended]  # Any finite filler serves after a termination.
         if following is not None and is_last.any():

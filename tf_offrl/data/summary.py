@@ -54,7 +54,7 @@ def find_warnings(dataset: Dataset) -> list[str]:
             f"Observations jump in {n_jumps:,} steps inside episodes, which suggests resets that "
             "no end flag marks."
         )
-    if np.ptp(dataset.rewards) == 0 and not dataset.terminated.any():
+    if dataset.has_rewards and np.ptp(dataset.rewards) == 0 and not dataset.terminated.any():
         warnings.append("Every reward is the same and no episode terminates: no action is better.")
     return warnings
 

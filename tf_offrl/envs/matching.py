@@ -9,6 +9,7 @@ import numpy as np
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
+from tf_offrl.data import extras
 from tf_offrl.data.actions import bounded_by_data
 from tf_offrl.data.dataset import Dataset
 
@@ -24,7 +25,7 @@ def fit_to_environment(dataset: Dataset, env: gymnasium.Env, name: str) -> Datas
     if not dataset.declares_actions:
         dataset, actions = _adopt_actions(dataset, accepted)
     require_same_spaces(observations, actions, env, name, "the data")
-    return dataclasses.replace(dataset, observation_layout=observations, action_layout=actions)
+    return _with_layouts(dataset, dataset.actions, observations, actions)
 
 
 def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
@@ -48,8 +49,28 @@ def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
             f"The data ({observations.describe()}; actions {actions.describe()}) has other columns "
             f"or spaces than the run ({task.observations.describe()}; {task.actions.describe()})."
         )
+    return _with_layouts(dataset, logged, task.observations, task.actions)
+
+
+def _with_layouts(
+    dataset: Dataset, logged: np.ndarray, observations: ObservationLayout, actions: ActionLayout
+) -> Dataset:
+    columns, own = dataset.extras, dataset.action_layout
+    choices, own_choices = actions.labels or actions.values, own.labels or own.values
+    if "action_mask" in columns and choices != own_choices:
+        if not set(own_choices) <= set(choices):
+            raise InputError(
+                f"The data's action mask covers {own.describe()}, but the actions are "
+                f"{actions.describe()}."
+            )
+        positions = np.array([choices.index(choice) for choice in own_choices])
+        columns = extras.with_masks_moved(columns, positions, actions.size)
     return dataclasses.replace(
-        dataset, actions=logged, observation_layout=task.observations, action_layout=task.actions
+        dataset,
+        actions=logged,
+        observation_layout=observations,
+        action_layout=actions,
+        extras=columns,
     )
 
 

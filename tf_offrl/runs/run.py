@@ -18,7 +18,7 @@ from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.runs import checkpoints
 from tf_offrl.runs.directory import Row, RunDirectory, read_rows
-from tf_offrl.runs.sources import prepare_data
+from tf_offrl.runs.sources import load_data
 from tf_offrl.training.strategies import allow_memory_growth
 
 
@@ -140,9 +140,8 @@ class Run:
             self.experiment,
             dataset=source or self.experiment.dataset,
             env_name=None,
-            n_eval_episodes=0,
             action_low=None,
             action_high=None,
         )
         step_limit = EnvRecipe(self.info["env_spec"]).step_limit if self.info["env_spec"] else None
-        return matching.fit_to_task(prepare_data(reading, step_limit=step_limit)[0], self.task)
+        return matching.fit_to_task(load_data(reading, step_limit=step_limit), self.task)

@@ -35,24 +35,54 @@ def load_dataset(
         env_name=env_name,
         ignore_done=ignore_done,
         columns=columns or TableColumns(),
-        n_eval_episodes=0,
     )
-    return prepare_data(experiment)[0]
+    return load_data(experiment)
+
+
+def load_data(
+    experiment: Experiment, dataset: Dataset | None = None, step_limit: int | None = None
+) -> Dataset:
+    """The data as training sees it. An environment that only the data names is never made."""
+    recipe = _named_environment(experiment)
+    dataset = _given_or_read(experiment, dataset, recipe.step_limit if recipe else step_limit)
+    return _settled(dataset, recipe, experiment)
+
+
+def find_environment(experiment: Experiment) -> EnvRecipe | None:
+    """The named environment, or else the one that the experiment's data was logged in."""
+    if experiment.env_name or not experiment.dataset:
+        return _named_environment(experiment)
+    return _own_environment(_read(experiment, None), experiment)
 
 
 def prepare_data(
-    experiment: Experiment, dataset: Dataset | None = None, step_limit: int | None = None
+    experiment: Experiment, dataset: Dataset | None = None
 ) -> tuple[Dataset, EnvRecipe | None]:
-    """The data as training sees it, and the environment to evaluate in, if there is one."""
-    recipe = EnvRecipe.named(experiment.env_name) if experiment.env_name else None
+    """The data to train on, and the environment to evaluate in, if there is one."""
+    recipe = _named_environment(experiment)
+    dataset = _given_or_read(experiment, dataset, recipe.step_limit if recipe else None)
+    if recipe is None and experiment.n_eval_episodes:
+        recipe = _own_environment(dataset, experiment)
+    return _settled(dataset, recipe, experiment), recipe
+
+
+def _named_environment(experiment: Experiment) -> EnvRecipe | None:
+    return EnvRecipe.named(experiment.env_name) if experiment.env_name else None
+
+
+def _given_or_read(
+    experiment: Experiment, dataset: Dataset | None, step_limit: int | None
+) -> Dataset:
     if dataset is None:
-        dataset = _read(experiment, recipe.step_limit if recipe else step_limit)
-    elif experiment.ignore_done:
+        return _read(experiment, step_limit)
+    if experiment.ignore_done:
         raise InputError(
             "Pass ignore_done where the dataset is made, since it changes the reading."
         )
-    if recipe is None and dataset.env_spec and experiment.n_eval_episodes:
-        recipe = _own_environment(dataset, experiment)
+    return dataset
+
+
+def _settled(dataset: Dataset, recipe: EnvRecipe | None, experiment: Experiment) -> Dataset:
     if recipe is not None:
         with recipe.make() as env:
             dataset = matching.fit_to_environment(dataset, env, recipe.id)
@@ -61,7 +91,7 @@ def prepare_data(
         dataset = _with_bounds(dataset, experiment)
     if experiment.n_train:
         dataset = dataset.subsample(experiment.n_train, experiment.seed)
-    return dataset, recipe
+    return dataset
 
 
 def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
@@ -111,9 +141,11 @@ def _read_path(path: Path, experiment: Experiment, step_limit: int | None) -> Da
 
 
 def _own_environment(dataset: Dataset, experiment: Experiment) -> EnvRecipe | None:
+    if not dataset.env_spec:
+        return None
     owner = dataset.source or "the dataset"
     try:
-        recipe = EnvRecipe.stored(str(dataset.env_spec), owner, trusted=experiment.trust_env_code)
+        recipe = EnvRecipe.stored(dataset.env_spec, owner, trusted=experiment.trust_env_code)
         recipe.make().close()
     except EnvironmentUnavailable as error:
         console.warn(f"There will be no rollouts. {error}")

@@ -1,6 +1,5 @@
 """Writes any readable dataset as a Minari dataset."""
 
-import dataclasses
 import os
 
 from absl import flags
@@ -19,14 +18,14 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from tf_offrl.data.formats import minari_writer
     from tf_offrl.data.summary import introduce
-    from tf_offrl.runs.sources import prepare_data
+    from tf_offrl.runs.sources import load_data
 
     dataset_id = shared_flags.required(values, "dataset_id")
     minari_writer.require_writable(dataset_id, overwrite=values.overwrite)
     experiment = gin_reader.parse(
         values.gin_file, values.gin_bindings, shared_flags.given_settings(values)
     )
-    dataset, _ = prepare_data(dataclasses.replace(experiment, n_eval_episodes=0))
+    dataset = load_data(experiment)
     introduce(dataset)
     description = f"Converted from {os.path.basename(str(dataset.source))}."
     folder = minari_writer.write(dataset, dataset_id, description, overwrite=values.overwrite)

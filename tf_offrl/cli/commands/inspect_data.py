@@ -1,6 +1,5 @@
 """Describes and checks a dataset."""
 
-import dataclasses
 import json
 
 import numpy as np
@@ -19,12 +18,12 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     from tf_offrl.data.summary import summarize
-    from tf_offrl.runs.sources import prepare_data
+    from tf_offrl.runs.sources import load_data
 
     plot = shared_flags.picture_path(values.plot) if values.plot else None
     given = shared_flags.given_settings(values)
     experiment = gin_reader.parse(values.gin_file, values.gin_bindings, given)
-    dataset, _ = prepare_data(dataclasses.replace(experiment, n_eval_episodes=0))
+    dataset = load_data(experiment)
     summary = summarize(dataset)
     if plot:
         from tf_offrl.plots.dataset import draw_dataset

@@ -1,7 +1,6 @@
 """One offline run on several workers. Only the chief reads or writes the run's directory."""
 
 import contextlib
-import dataclasses
 import json
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.summary import introduce
 from tf_offrl.runs.run import Run
-from tf_offrl.runs.sources import prepare_data
+from tf_offrl.runs.sources import load_data, prepare_data
 from tf_offrl.training.chief import Chief, follow
 from tf_offrl.training.cluster import Cluster
 from tf_offrl.training.learner import Learner
@@ -84,7 +83,7 @@ def _follow(
     cluster: Cluster,
 ) -> None:
     with cluster.together():
-        dataset, _ = prepare_data(dataclasses.replace(experiment, n_eval_episodes=0), dataset)
+        dataset = load_data(experiment, dataset)
         own_fingerprint = dataset.fingerprint
     settings, stored_task, fingerprint = json.loads(cluster.exchange()[0])
     with cluster.together():

@@ -19,7 +19,7 @@ from tf_offrl.envs import recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.numpy_policy import CompiledPolicy
 from tf_offrl.runs.run import Run
-from tf_offrl.runs.sources import prepare_data
+from tf_offrl.runs.sources import find_environment
 from tf_offrl.sampling.replay import ReplayBuffer
 from tf_offrl.training.online_learner import OnlineLearner
 from tf_offrl.training.strategies import allow_memory_growth
@@ -87,9 +87,7 @@ def run_online(experiment: Experiment) -> Run:
 def _warm_up(experiment: Experiment) -> tuple[Dataset, EnvRecipe, Task]:
     """Random steps, which also give the statistics for any normalisation."""
     assert experiment.online is not None
-    recipe = EnvRecipe.named(experiment.env_name) if experiment.env_name else None
-    if recipe is None and experiment.dataset:
-        recipe = prepare_data(dataclasses.replace(experiment, n_eval_episodes=1))[1]
+    recipe = find_environment(experiment)
     if recipe is None:
         raise InputError("Online training needs an environment. Pass --env_name.")
     with recipe.make() as env:

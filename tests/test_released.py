@@ -1,0 +1,112 @@
+"""What 1.0.0 promised. The stored files are never regenerated: a new release adds its own."""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import tf_offrl as rl
+from tests.support import PROJECT, close
+from tf_offrl.config.experiment import Experiment
+from tf_offrl.evaluation.off_policy.settings import FQE
+from tf_offrl.runs import checkpoints
+
+NAMES = json.loads((PROJECT / "tests/stored/names_1.0.0.json").read_text())
+RUNS = PROJECT / "tests/stored/format_1/agents"
+STORED = sorted(path.parent.name for path in RUNS.glob("*/run.json"))
+
+
+@pytest.mark.parametrize("name", NAMES["python"])
+def test_python_names_and_their_parameters_stay(name):
+    module, _, attribute = name.rpartition(".")
+    if module == "tf_offrl.tf_agents" and not importlib.util.find_spec("tf_agents"):
+        pytest.skip("needs the tf-agents extra")
+    found, released = getattr(importlib.import_module(module), attribute), NAMES["python"][name]
+    assert not [member for member in released.get("members", ()) if not hasattr(found, member)]
+    if "parameters" not in released:
+        return
+    now = inspect.signature(found).parameters
+    positional = [key for key, kind in released["parameters"] if kind == "POSITIONAL_OR_KEYWORD"]
+    assert list(now)[: len(positional)] == positional
+    known = {key for key, _ in released["parameters"]}
+    assert known <= set(now)
+    added = [now[key] for key in set(now) - known]
+    assert not [p for p in added if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
+
+
+@pytest.mark.parametrize("section", NAMES["gin"])
+def test_gin_names_and_their_defaults_stay(section):
+    settings = {"Experiment": Experiment, "FQE": FQE}.get(section) or getattr(rl, section)
+    defaults = {field.name: field.default for field in dataclasses.fields(settings)}
+    released = NAMES["gin"][section]
+    assert json.loads(json.dumps({name: defaults[name] for name in released})) == released
+
+
+@pytest.mark.parametrize("command", NAMES["flags"])
+def test_flags_stay(cli, command):
+    offered = re.findall(r"^  --(?:\[no\])?(\w+)", cli(command, "--help").out, re.M)
+    assert set(NAMES["flags"][command]) <= set(offered)
+    assert (PROJECT / f"run/{command}.py").is_file()
+
+
+def test_gin_files_stay():
+    assert not [name for name in NAMES["gin_files"] if not (PROJECT / name).is_file()]
+
+
+def test_every_released_agent_has_a_stored_run():
+    stored = {
+        json.loads((RUNS / n / "config.json").read_text())["Experiment"]["agent"] for n in STORED
+    }
+    assert {name for name in NAMES["gin"] if "reward_tune" in NAMES["gin"][name]} <= stored
+
+
+def last_checkpoint(root_dir):
+    values = {}
+    checkpoints.restore(root_dir / "checkpoints", 6, values.update)
+    return values
+
+
+@pytest.mark.contract
+@pytest.mark.parametrize("name", STORED)
+def test_a_released_run_loads_acts_alike_and_resumes(name, tmp_path, monkeypatch):
+    shutil.copytree(RUNS / name, tmp_path / "run")
+    monkeypatch.syspath_prepend(RUNS)
+    monkeypatch.delitem(sys.modules, "my_agent", raising=False)
+    expected, run = json.loads((RUNS / name / "expected.json").read_text()), rl.Run("run")
+    for label, released in expected["actions"].items():
+        if label != "explore" or name == "fqf_online":
+            policy = run.policy(3, label)
+            close([policy(expected["observations"]) for _ in released], released)
+
+    (tmp_path / "run/checkpoints/ckpt-6.index").unlink()
+    options = {"save_freq": 3, "n_eval_episodes": 0, "jit_compile": False}
+    if expected["dataset"]:
+        rl.train(run.settings, RUNS / "datasets" / expected["dataset"], "run", **options)
+    else:
+        rl.train_online(run.settings, "CartPole-v1", "run", run.experiment.online, **options)
+    found, released = last_checkpoint(tmp_path / "run"), last_checkpoint(RUNS / name)
+    assert found.keys() == released.keys()  # The names in checkpoints are part of the format.
+    # A softmax ignores this bias, and Adam turns its gradient of pure rounding into steps.
+    for key in found.keys() - {"agent/guidance/mlp/last/bias"}:
+        np.testing.assert_allclose(found[key], released[key], 1e-4, 1e-5, err_msg=key)
+    sys.modules.pop("my_agent", None)
+
+
+def test_a_run_of_format_1_still_opens_acts_and_resumes(cli, tmp_path):
+    shutil.copytree(PROJECT / "tests/stored/format_1", tmp_path, dirs_exist_ok=True)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    close(rl.load_policy("run")(expected["observations"]), expected["actions"])
+    cli(
+        "train_offline",
+        "--gin_file=run/config.gin",
+        "--root_dir=run",
+        "--dataset=dataset",
+        "--total_train_steps=8",
+    )
+    close(rl.load_policy("run")(expected["observations"]), expected["actions_at_step_8"], 1e-4)

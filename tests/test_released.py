@@ -14,6 +14,7 @@ import pytest
 import tf_offrl as rl
 from tests.support import PROJECT, close
 from tf_offrl.config.experiment import Experiment
+from tf_offrl.core.layouts import nest
 from tf_offrl.evaluation.off_policy.settings import FQE
 from tf_offrl.runs import checkpoints
 
@@ -66,6 +67,31 @@ def test_every_released_agent_has_a_stored_run():
     assert {name for name in NAMES["gin"] if "reward_tune" in NAMES["gin"][name]} <= stored
 
 
+def released_dataset(name):
+    """1.0.0 was given these pixels as uint8, took them for numbers, and stored them as floats."""
+    dataset = rl.load_dataset(RUNS / "datasets" / name)
+    if name not in ("image_in_dict", "channels_first"):
+        return dataset
+    parts = dataset.observation_layout.parts
+    nested = dataset.observation_layout.unflatten(dataset.observations)
+    arrays = [part.pick(nested) for part in parts]
+    layout = rl.Dataset.from_arrays(
+        nest(
+            [
+                (p.path, a.astype("u1" if a.ndim > 2 else "f4"))
+                for p, a in zip(parts, arrays, strict=True)
+            ],
+            dict,
+            tuple,
+        ),
+        *np.zeros((2, len(arrays[0]))),
+    ).observation_layout
+    assert layout.has_images
+    return dataclasses.replace(
+        dataset, observations=layout.flatten(arrays), observation_layout=layout
+    )
+
+
 def last_checkpoint(root_dir):
     values = {}
     checkpoints.restore(root_dir / "checkpoints", 6, values.update)
@@ -87,7 +113,7 @@ def test_a_released_run_loads_acts_alike_and_resumes(name, tmp_path, monkeypatch
     (tmp_path / "run/checkpoints/ckpt-6.index").unlink()
     options = {"save_freq": 3, "n_eval_episodes": 0, "jit_compile": False}
     if expected["dataset"]:
-        rl.train(run.settings, RUNS / "datasets" / expected["dataset"], "run", **options)
+        rl.train(run.settings, released_dataset(expected["dataset"]), "run", **options)
     else:
         rl.train_online(run.settings, "CartPole-v1", "run", run.experiment.online, **options)
     found, released = last_checkpoint(tmp_path / "run"), last_checkpoint(RUNS / name)

@@ -16,12 +16,18 @@ _SMALLEST_IMAGE_SIDE = 8
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """One array within an observation. With `categories`, its entries are one-hot encoded."""
+    """One array within an observation. With `categories`, its entries are one-hot encoded.
+
+    An image's `shape` is the user's own. With `channels_first`, its first axis holds channels or
+    stacked frames.
+    """
 
     path: Path
     shape: tuple[int, ...]
     categories: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
+    image: bool = False
+    channels_first: bool = False
 
     @property
     def name(self) -> str:
@@ -31,6 +37,20 @@ class Part:
     def size(self) -> int:
         return sum(self.categories) or math.prod(self.shape)
 
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """Height, width and channels, which is how agents see every image."""
+        sides = self.shape[1:3] if self.channels_first else self.shape[:2]
+        return (*sides, self.size // math.prod(sides))
+
+    def channels_last(self, rows: Any, ops: Any = np) -> Any:
+        """A batch of this image in `image_shape`. `ops` is NumPy or TensorFlow."""
+        if self.channels_first:
+            height, width, depth = self.image_shape
+            stack = (-1, self.shape[0], height, width, depth // self.shape[0])
+            rows = ops.transpose(ops.reshape(rows, stack), (0, 2, 3, 1, 4))
+        return ops.reshape(rows, (-1, *self.image_shape))
+
     def pick(self, observation: Any) -> Any:
         for key in self.path:
             observation = observation[key]
@@ -39,7 +59,10 @@ class Part:
 
 @dataclasses.dataclass(frozen=True)
 class ObservationLayout:
-    """Parts flattened in order of sorted key into one float32 vector, or a single uint8 image."""
+    """Parts flattened in order of sorted key into one float32 vector, or a single uint8 image.
+
+    Images among other parts lie in that vector too, as the numbers 0 to 255.
+    """
 
     parts: tuple[Part, ...]
     is_image: bool = False
@@ -50,18 +73,21 @@ class ObservationLayout:
         parts = tuple(_parts_of(space, ()))
         if not parts:
             raise InputError(f"The observation space {space} is empty.")
-        return cls(parts, is_image=_is_image(space))
+        return cls(parts, is_image=parts[0].image and not parts[0].path)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ObservationLayout":
-        parts = (Part(**{k: tuple(v) for k, v in part.items()}) for part in stored["parts"])
+        parts = []
+        for entries in stored["parts"]:
+            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
+            parts.append(Part(**{"image": stored["is_image"], **fields}))
         return cls(tuple(parts), stored["is_image"], tuple(stored["names"]))
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape that agents see. Images always have a channel axis."""
         if self.is_image:
-            return (*self.parts[0].shape, 1)[:3]
+            return self.parts[0].image_shape
         return (sum(part.size for part in self.parts),)
 
     @property
@@ -71,6 +97,15 @@ class ObservationLayout:
     @property
     def dtype(self) -> type:
         return np.uint8 if self.is_image else np.float32
+
+    @property
+    def has_images(self) -> bool:
+        return any(part.image for part in self.parts)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """Which columns of the flat vector belong to images."""
+        return np.repeat([part.image for part in self.parts], [part.size for part in self.parts])
 
     def columns(self, key: str) -> slice | None:
         """Where a top-level Dict key lies in the flat vector."""
@@ -84,7 +119,7 @@ class ObservationLayout:
     def flatten(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """Joins one batch per part, in the order of `parts`."""
         if self.is_image:
-            return np.asarray(arrays[0], np.uint8).reshape(-1, *self.shape)
+            return self.parts[0].channels_last(np.asarray(arrays[0], np.uint8))
         blocks = []
         for part, array in zip(self.parts, arrays, strict=True):
             rows = np.asarray(array).reshape(len(array), math.prod(part.shape))
@@ -103,29 +138,31 @@ class ObservationLayout:
     def unflatten(self, flat: np.ndarray) -> Any:
         """The inverse of `flatten`, in the user's own nesting."""
         if self.is_image:
-            return flat.reshape(-1, *self.parts[0].shape)
+            (image,) = self.parts
+            if image.channels_first:
+                flat = np.moveaxis(flat.reshape(*flat.shape[:3], image.shape[0], -1), 3, 1)
+            return flat.reshape(-1, *image.shape)
         leaves, start = [], 0
         for part in self.parts:
             block = flat[:, start : start + part.size]
             if part.categories:
                 groups = np.split(block, np.cumsum(part.categories)[:-1], axis=1)
                 block = np.stack([g.argmax(axis=1) for g in groups], axis=1) + part.starts
+            block = block.astype(np.uint8) if part.image else block
             leaves.append((part.path, block.reshape(-1, *part.shape)))
             start += part.size
         return nest(leaves, dict, tuple)
 
     def to_space(self) -> spaces.Space:
-        if self.is_image:
-            return spaces.Box(0, 255, self.parts[0].shape, np.uint8)
         leaves = [(part.path, _space_of(part)) for part in self.parts]
         return nest(leaves, spaces.Dict, spaces.Tuple)
 
     def describe(self) -> str:
         def one(part: Part) -> str:
             kind = f"discrete {part.categories}" if part.categories else f"shape {part.shape}"
-            return f"{part.name} {kind}".strip()
+            return f"{part.name} {'uint8 image of ' * part.image}{kind}".strip()
 
-        return ("uint8 image of " if self.is_image else "") + ", ".join(map(one, self.parts))
+        return ", ".join(map(one, self.parts))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,13 +225,15 @@ class ActionLayout:
         return f"shape {self.shape} in [{min(self.low):g}, {max(self.high):g}]"
 
 
-def _is_image(space: spaces.Space) -> bool:
-    return (
-        isinstance(space, spaces.Box)
-        and space.dtype == np.uint8
-        and len(space.shape) in (2, 3)
-        and min(space.shape[:2]) >= _SMALLEST_IMAGE_SIDE
-    )
+def _image_or_numbers(space: spaces.Box | spaces.MultiBinary, path: Path) -> Part:
+    shape = space.shape
+    # No image has more channels than rows, and four axes are a stack of colour frames.
+    first = len(shape) == 4 or (len(shape) == 3 and shape[0] < min(shape[1:]))
+    sides = shape[1:3] if first else shape[:2]
+    is_image = space.dtype == np.uint8 and 2 <= len(shape) <= 4
+    if is_image and min(sides) >= _SMALLEST_IMAGE_SIDE:
+        return Part(path, shape, image=True, channels_first=first)
+    return Part(path, shape)
 
 
 def _parts_of(space: spaces.Space, path: Path) -> Iterator[Part]:
@@ -210,13 +249,15 @@ def _parts_of(space: spaces.Space, path: Path) -> Iterator[Part]:
         counts, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
         yield Part(path, space.shape, tuple(counts), tuple(starts))
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield Part(path, space.shape)
+        yield _image_or_numbers(space, path)
     else:
         place = f" at {'/'.join(map(str, path))}" if path else ""
         raise InputError(f"Observations must be numbers, but the space{place} is {space}.")
 
 
 def _space_of(part: Part) -> spaces.Space:
+    if part.image:
+        return spaces.Box(0, 255, part.shape, np.uint8)
     if not part.categories:
         return spaces.Box(-np.inf, np.inf, part.shape, np.float32)
     if not part.shape:

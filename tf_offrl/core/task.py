@@ -31,8 +31,8 @@ class Normalization:
 class Task:
     """Layouts, normalisation and, when there is data, its statistics.
 
-    Observation statistics are in the user's units. Action and reward statistics are in
-    the agent's: actions in [-1, 1], rewards after tuning.
+    Observation statistics are in the user's units, and leave out pixels. Action and reward
+    statistics are in the agent's: actions in [-1, 1], rewards after tuning.
     """
 
     observations: ObservationLayout

@@ -13,7 +13,7 @@ from tf_offrl.core.task import Task
 def flatten_observation(layout: ObservationLayout, parts: Sequence[tf.Tensor]) -> tf.Tensor:
     """Joins one float32 batch per part."""
     if layout.is_image:
-        return tf.reshape(parts[0], (-1, *layout.shape))
+        return layout.parts[0].channels_last(parts[0], tf)
     blocks = []
     for part, values in zip(layout.parts, parts, strict=True):
         rows = tf.reshape(values, (-1, math.prod(part.shape)))
@@ -24,14 +24,28 @@ def flatten_observation(layout: ObservationLayout, parts: Sequence[tf.Tensor]) -
     return tf.concat(blocks, axis=1)
 
 
+def split_observation(layout: ObservationLayout, flat: tf.Tensor) -> list[tf.Tensor]:
+    """A batch for each part: images with their channels last, and the rest as vectors."""
+    if layout.is_image:
+        return [flat]
+    blocks = tf.split(flat, [part.size for part in layout.parts], axis=-1)
+    return [
+        part.channels_last(block, tf) if part.image else block
+        for part, block in zip(layout.parts, blocks, strict=True)
+    ]
+
+
 def observation_to_agent(task: Task, flat: tf.Tensor) -> tf.Tensor:
-    observation = tf.cast(flat, tf.float32)
-    if task.observations.is_image:
+    """Pixels go to [0, 1], and the other numbers are standardised if the task says so."""
+    observation, layout, chosen = tf.cast(flat, tf.float32), task.observations, task.normalization
+    if layout.is_image:
         return observation / 255.0
-    if not task.normalization.observation_scale:
+    if not chosen.observation_scale and not layout.has_images:
         return observation
-    shift = tf.constant(task.normalization.observation_shift, tf.float32)
-    return (observation - shift) / tf.constant(task.normalization.observation_scale, tf.float32)
+    shift, scale = np.zeros(layout.size, "f4"), np.full(layout.size, 255, "f4")
+    shift[~layout.pixels] = chosen.observation_shift or 0
+    scale[~layout.pixels] = chosen.observation_scale or 1
+    return (observation - shift) / scale
 
 
 def reward_to_agent(task: Task, reward: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,7 @@
 """Summarising a dataset into the task that an agent is built for."""
 
+from typing import Any
+
 import numpy as np
 
 from tf_offrl.base.errors import InputError
@@ -13,7 +15,7 @@ _STD_PADDING = 1e-3  # Keeps a nearly constant coordinate from being blown up.
 
 def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
     observations = actions = None
-    if not dataset.observation_layout.is_image:
+    if not dataset.observation_layout.pixels.all():
         observations = observation_statistics(dataset)
     if not dataset.action_layout.discrete:
         layout = dataset.action_layout
@@ -39,7 +41,7 @@ def observation_statistics(dataset: Dataset) -> Statistics:
     """Of the observations that were acted on, which leaves out each episode's last."""
     acted_on = np.ones(len(dataset.observations), bool)
     acted_on[dataset.observation_starts + dataset.lengths] = False
-    return _measure(dataset.observations, acted_on)
+    return _measure(dataset.observations, acted_on, ~dataset.observation_layout.pixels)
 
 
 def padded_std(statistics: Statistics) -> tuple[float, ...]:
@@ -68,12 +70,14 @@ def _reward_tuning(
     return shift + settings.reward_shift * divisor, settings.reward_scale / divisor
 
 
-def _measure(table: np.ndarray, counted: np.ndarray | None = None) -> Statistics:
-    origin = table[0].astype(np.float64)  # Centring first keeps the variance accurate.
+def _measure(
+    table: np.ndarray, counted: np.ndarray | None = None, columns: Any = slice(None)
+) -> Statistics:
+    origin = table[0, columns].astype(np.float64)  # Centring first keeps the variance accurate.
     total, squares, low, high, n_rows = 0.0, 0.0, origin, origin, 0
     for block in arrays.blocks(len(table), 4 * table.shape[1]):
         rows = table[block] if counted is None else table[block][counted[block]]
-        if len(rows):
+        if len(rows := np.ascontiguousarray(rows[:, columns])):
             centred = rows - origin
             total, squares = total + centred.sum(axis=0), squares + (centred**2).sum(axis=0)
             low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))

@@ -77,7 +77,7 @@ def _action_warnings(dataset: Dataset) -> list[str]:
 
 def _count_jumps(dataset: Dataset) -> int:
     """Rare steps, early in the data, that are far longer than nearly all the others."""
-    if dataset.observation_layout.is_image:
+    if dataset.observation_layout.has_images:
         return 0
     observations = dataset.observations[:_JUMP_SAMPLE].astype(np.float64)
     inside = np.ones(len(observations), bool)

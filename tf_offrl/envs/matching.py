@@ -30,6 +30,7 @@ def fit_to_environment(dataset: Dataset, env: gymnasium.Env, name: str) -> Datas
 
 def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
     """Gives the data the layouts of an earlier run, if it holds the same kind of rows."""
+    dataset = with_pixels_as_in(dataset, task.observations)
     observations, actions = dataset.observation_layout, dataset.action_layout
     logged = dataset.actions
     if actions.labels and set(actions.labels) <= set(task.actions.labels):
@@ -74,6 +75,19 @@ def _with_layouts(
     )
 
 
+def with_pixels_as_in(dataset: Dataset, stored: ObservationLayout) -> Dataset:
+    """1.0.0 took channels-first images, and those in a Dict, for numbers. Its runs still do."""
+    ours = dataset.observation_layout
+    same_arrays = [(p.path, p.shape) for p in ours.parts] == [
+        (p.path, p.shape) for p in stored.parts
+    ]
+    if not same_arrays or not ours.has_images or ours.parts == stored.parts:
+        return dataset
+    nested = ours.unflatten(dataset.observations)
+    observations = stored.flatten([part.pick(nested) for part in stored.parts])
+    return dataclasses.replace(dataset, observations=observations, observation_layout=stored)
+
+
 def require_same_spaces(
     observations: ObservationLayout,
     actions: ActionLayout,
@@ -82,7 +96,8 @@ def require_same_spaces(
     owner: str,
 ) -> None:
     offered = ObservationLayout.from_space(env.observation_space)
-    if _outline(offered) != _outline(observations):
+    resized = offered.is_image and observations.is_image and offered.shape != observations.shape
+    if _outline(offered) != _outline(observations) or resized:
         raise InputError(
             f"The observations of {name} ({offered.describe()}) differ from those of {owner} "
             f"({observations.describe()}). Check --env_name."
@@ -118,8 +133,7 @@ def _adopt_actions(dataset: Dataset, accepted: ActionLayout) -> tuple[Dataset, A
 
 
 def _outline(layout: ObservationLayout) -> object:
-    parts = [(p.path, math.prod(p.shape), p.categories, p.starts) for p in layout.parts]
-    return layout.is_image, layout.shape, parts
+    return [(p.path, math.prod(p.shape), p.categories, p.starts) for p in layout.parts]
 
 
 def _can_play(actions: ActionLayout, accepted: ActionLayout) -> bool:

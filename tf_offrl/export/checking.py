@@ -22,14 +22,10 @@ def probe_observations(task: Task, n: int = N_PROBES) -> list[np.ndarray]:
         task.observation_statistics,
         np.random.default_rng(0),
     )
-    if statistics is None:
-        flat = rng.integers(0, 256, (n, *layout.shape))
-    else:
-        flat = np.clip(
-            rng.normal(statistics.mean, statistics.std, (n, layout.size)),
-            statistics.low,
-            statistics.high,
-        )
+    flat = rng.integers(0, 256, (n, *layout.shape)).astype(float)
+    if statistics is not None:
+        drawn = rng.normal(statistics.mean, statistics.std, (n, len(statistics.mean)))
+        flat[:, ~layout.pixels] = np.clip(drawn, statistics.low, statistics.high)
     nested = layout.unflatten(flat)
     return [np.asarray(part.pick(nested), np.float32) for part in layout.parts]
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.tf_agents_import import import_tf_agents
-from tf_offrl.core.layouts import ActionLayout, nest
+from tf_offrl.core.layouts import ActionLayout, Part, nest
 from tf_offrl.core.random import Key
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.saved_model import Reloaded
@@ -26,10 +26,7 @@ def make_tf_policy(
     specs = import_tf_agents("specs", _PURPOSE)
     layout = user_policy.task.observations
     if time_step_spec is None:
-        leaves = [
-            (part.path, tf.TensorSpec(part.shape, _dtype(layout.is_image, bool(part.categories))))
-            for part in layout.parts
-        ]
+        leaves = [(part.path, tf.TensorSpec(part.shape, _dtype(part))) for part in layout.parts]
         time_step_spec = trajectories.time_step_spec(nest(leaves, dict, tuple))
     action_spec = specs.from_spec(action_spec or _action_spec(user_policy.task.actions, specs))
     fresh = user_policy.policy.initial_state(1)
@@ -95,7 +92,7 @@ def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
 
     def act(parts: Sequence[np.ndarray]) -> np.ndarray:
         leaves = [
-            (part.path, tf.cast(values, _dtype(layout.is_image, bool(part.categories))))
+            (part.path, tf.cast(values, _dtype(part)))
             for part, values in zip(layout.parts, parts, strict=True)
         ]
         n = len(parts[0])
@@ -106,8 +103,8 @@ def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
     return [act]
 
 
-def _dtype(is_image: bool, is_discrete: bool) -> tf.DType:
-    return tf.uint8 if is_image else tf.int64 if is_discrete else tf.float32
+def _dtype(part: Part) -> tf.DType:
+    return tf.uint8 if part.image else tf.int64 if part.categories else tf.float32
 
 
 def _action_spec(layout: ActionLayout, specs: Any) -> Any:

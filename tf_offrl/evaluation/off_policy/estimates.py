@@ -43,7 +43,7 @@ def estimate_values(
     dataset: Dataset, candidates: Sequence[Candidate], settings: FQE, seed: int = 0
 ) -> tuple[list[Estimate], Estimate]:
     """An estimate for each candidate, and one for the policy that made the log."""
-    if dataset.observation_layout.is_image:
+    if dataset.observation_layout.has_images:
         raise InputError("Fitted Q evaluation takes vector observations, not images.")
     logged = dataset.subsample(max(settings.n_train, int(dataset.lengths.max())), seed)
     dataset = _with_clock(logged, settings.horizon) if settings.horizon else logged

@@ -50,7 +50,7 @@ def _lead(
             claim = run_setup.claimed(experiment, experiment.dataset or "arrays")
             experiment, directory = stack.enter_context(claim)
             dataset, recipe = prepare_data(experiment, dataset)
-            task = run_setup.settle_task(experiment, directory, dataset)
+            dataset, task = run_setup.settle_task(experiment, directory, dataset)
         plan = [stored_config.to_json(experiment), task.to_json(), dataset.fingerprint]
         cluster.exchange(json.dumps(plan).encode())
         with cluster.together():

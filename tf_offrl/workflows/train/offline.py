@@ -41,7 +41,7 @@ def run_offline(experiment: Experiment, dataset: Dataset | None = None) -> Run |
     with run_setup.claimed(experiment, experiment.dataset or "arrays") as (experiment, directory):
         strategy = make_strategy(experiment.strategy, jit_compile=experiment.jit_compile)
         dataset, recipe = prepare_data(experiment, dataset)
-        task = run_setup.settle_task(experiment, directory, dataset)
+        dataset, task = run_setup.settle_task(experiment, directory, dataset)
         agent, store = assemble(experiment, dataset, task, strategy)
         if not directory.has_checkpoints:
             borrow_weights(agent, task)

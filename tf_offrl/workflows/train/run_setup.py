@@ -18,6 +18,7 @@ from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.statistics import describe_task
+from tf_offrl.envs.matching import with_pixels_as_in
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs import checkpoints, resume
@@ -66,10 +67,15 @@ def default_root_dir(experiment: Experiment, subject: str) -> Path:
     return Path("runs", re.sub(r"[^\w.-]+", "_", name), agent.lower(), f"seed{experiment.seed}")
 
 
-def settle_task(experiment: Experiment, directory: RunDirectory, dataset: Dataset) -> Task:
+def settle_task(
+    experiment: Experiment, directory: RunDirectory, dataset: Dataset
+) -> tuple[Dataset, Task]:
+    if directory.has_checkpoints:
+        stored = Task.from_json(directory.read_info()["task"])
+        dataset = with_pixels_as_in(dataset, stored.observations)
     task = task_to_resume(directory, dataset, describe_task(dataset, experiment.agent))
     experiment.agent.check_task(task)
-    return task
+    return dataset, task
 
 
 def task_to_resume(directory: RunDirectory, dataset: Dataset, task: Task) -> Task:
@@ -132,7 +138,7 @@ def _agent_to_evaluate(experiment: Experiment, learner: Learner, task: Task) -> 
     """A copy, if evaluations are to run beside the updates."""
     has_several = learner.total_steps - learner.step > 2 * experiment.eval_freq
     # Online runs act on their scores, and renderers are bound to the thread that made them.
-    if experiment.online or task.observations.is_image or not has_several:
+    if experiment.online or task.observations.has_images or not has_several:
         return learner.agent
     return experiment.agent.build(task, experiment.seed)
 

@@ -51,6 +51,7 @@ setup(
         "charset-normalizer",
         "filelock",
         "matplotlib",
+        "packaging",
         "pillow",
         "psutil",
         "python-dateutil",

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -32,10 +33,27 @@ needs_tf_agents = pytest.mark.skipif(
 
 def real_file(name):
     """Public datasets that the project does not ship. See docs/development.md."""
-    path = Path(os.environ.get("TF_OFFRL_TEST_DATA", PROJECT.parent / "shared" / "data")) / name
-    if not path.exists():
-        pytest.skip(f"{name} is not here")
-    return path
+    folder = os.environ.get("TF_OFFRL_TEST_DATA")
+    if not (folder and Path(folder, name).exists()):
+        pytest.skip(f"TF_OFFRL_TEST_DATA names no folder that holds {name}")
+    return Path(folder, name)
+
+
+def contents(folder):
+    """The bytes of every file under a folder, to show that nothing there has changed."""
+    found = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+@contextlib.contextmanager
+def file_size_limit(n_bytes):
+    """Larger writes fail in the operating system, as they do on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def run_isolated(scenario, *arguments):

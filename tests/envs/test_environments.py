@@ -5,6 +5,7 @@ import gymnasium
 import h5py
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import tf_offrl as rl
 from tests.support import close, real_file
@@ -90,3 +91,20 @@ def test_noise_mixes():
     )
     close(recording.with_gaussian_noise(constant, layout, 0.1)(0)(batch, 0).std(), 0.1, 0.002)
     close(recording.with_gaussian_noise(constant, layout, 9)(0)(batch, 0).max(), 1.999)
+
+
+def test_an_environment_whose_own_code_fails_is_one_message(cli, monkeypatch):
+    def broken():
+        raise AssertionError
+
+    monkeypatch.setitem(gymnasium.registry, "Broken-v0", EnvSpec("Broken-v0", broken))
+    printed = cli("inspect_data", "--dataset=example/pendulum", "--env_name=Broken-v0", status=2)
+    assert "Cannot make the environment Broken-v0: AssertionError (at " in printed.err
+
+
+def test_the_kitchen_is_made_or_names_the_mujoco_that_it_needs():
+    pytest.importorskip("gymnasium_robotics")
+    try:
+        assert EnvRecipe.named("FrankaKitchen-v1").step_limit
+    except rl.InputError as error:
+        assert "pip install 'mujoco<3.12'" in str(error)

@@ -1,20 +1,34 @@
 """Messages and progress, on standard error."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Iterator
 from typing import Self
 
 from tqdm import tqdm
+
+from tf_offrl.base.errors import first_line
 
 _SECONDS_BETWEEN_LINES = 15
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    with contextlib.suppress(OSError):  # A closed pipe or a full log must not end the work.
+        tqdm.write(message, file=sys.stderr)
 
 
 def warn(message: str) -> None:
     say(f"Warning: {message}")
+
+
+@contextlib.contextmanager
+def forgiving(consequence: str) -> Iterator[None]:
+    """For a log or a picture, whose failure is worth a warning and no more."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"{consequence}: {first_line(error)}.")
 
 
 class Progress:

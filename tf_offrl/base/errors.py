@@ -1,6 +1,7 @@
 """The errors that users see, and help with wording them."""
 
 import difflib
+import os
 from collections.abc import Iterable
 
 
@@ -18,11 +19,30 @@ class Interrupted(KeyboardInterrupt):
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or lists them all."""
+    names = sorted(set(valid))
+    return did_you_mean(name, names) or f"Choose from: {', '.join(names)}."
+
+
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or nothing if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in valid}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    if nearest:
-        return f"Did you mean {by_lower_case[nearest[0]]}?"
-    return f"Choose from: {', '.join(sorted(by_lower_case.values()))}."
+    return f"Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error in one line, which is its type if it has no words."""
+    text = str(getattr(error, "message", None) or error).strip()
+    return text.splitlines()[0].rstrip(".") if text else type(error).__name__
+
+
+def cannot_write(what: str, error: BaseException) -> OSError:
+    number = getattr(error, "errno", None)
+    reason = os.strerror(number) if number else first_line(error)
+    return OSError(
+        f"Cannot write {what}: {reason}. What was there before is intact. Check that the disk "
+        "has room and may be written, then run the same command again."
+    )
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:

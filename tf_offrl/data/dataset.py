@@ -44,6 +44,8 @@ class Dataset:
     on_disk: bool = False  # Whether the arrays are memory-mapped.
     extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     has_rewards: bool = True  # If not, the rewards are zeros.
+    env_requirements: tuple[str, ...] = ()  # The packages that its environment asks for.
+    whole_fingerprint: str | None = None  # Of the data that this is a subsample of.
 
     @classmethod
     def from_arrays(
@@ -134,7 +136,8 @@ class Dataset:
                 f"n_train is {n_steps:,}, but the shortest episode has "
                 f"{self.lengths.min():,} steps."
             )
-        return self.select(np.sort(chosen))
+        whole = self.whole_fingerprint or self.fingerprint
+        return dataclasses.replace(self.select(np.sort(chosen)), whole_fingerprint=whole)
 
     def select(self, episodes: Any) -> "Dataset":
         """The episodes with these indices, in that order."""

@@ -3,22 +3,27 @@
 import contextlib
 import dataclasses
 import importlib
+import importlib.metadata
 import importlib.util
 import io
 import json
+import traceback
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from tf_offrl.base.errors import InputError, missing_extra
+from tf_offrl.base.errors import InputError, first_line, missing_extra
 from tf_offrl.envs import registration
 
 # Packages that register more environments when imported.
 _PLUGINS = {"gymnasium_robotics": "robotics", "ale_py": "atari"}
 _EXTRA_OF_MODULE = {"mujoco": "mujoco", "imageio": "mujoco", "cv2": "atari", **_PLUGINS}
+# Their checks of a joint's type fail from MuJoCo 3.12 on.
+_JOINT_HELPERS = "gymnasium_robotics/utils/mujoco_utils.py"
 
 
 class EnvironmentUnavailable(InputError):
@@ -93,7 +98,14 @@ class EnvRecipe:
         known = {field.name for field in dataclasses.fields(EnvSpec) if field.init}
         entries = {"additional_wrappers": [], **{k: v for k, v in entries.items() if k in known}}
         entries.get("kwargs", {}).pop("render_mode", None)
-        return _make(EnvSpec.from_json(json.dumps(entries)), self.id, options)
+        try:
+            spec = EnvSpec.from_json(json.dumps(entries))
+        except ValueError as error:
+            raise EnvironmentUnavailable(
+                f"The stored environment {self.id} is damaged: {first_line(error)}. "
+                "Name one with --env_name."
+            ) from error
+        return _make(spec, self.id, options)
 
 
 def _make(what: str | EnvSpec, name: str, options: dict[str, Any]) -> gymnasium.Env:
@@ -113,6 +125,26 @@ def _make(what: str | EnvSpec, name: str, options: dict[str, Any]) -> gymnasium.
         raise EnvironmentUnavailable(
             f"Cannot make the environment {name}: {error}{hint}"
         ) from error
+    except InputError:
+        raise
+    except Exception as error:  # An environment's own code may fail in any way.
+        raise EnvironmentUnavailable(
+            f"Cannot make the environment {name}: {_diagnosis(error)}"
+        ) from error
+
+
+def _diagnosis(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, AssertionError) and Path(frames[-1].filename).match(_JOINT_HELPERS):
+        versions = map(importlib.metadata.version, ("gymnasium-robotics", "mujoco"))
+        return (
+            "gymnasium-robotics {} cannot read its joints on MuJoCo {}. ".format(*versions)
+            + "To use it, run: pip install 'mujoco<3.12'"
+        )
+    return (
+        f"{first_line(error)} (at {frames[-1].filename}, line {frames[-1].lineno}). Check that "
+        "the versions of its packages suit each other, or name another with --env_name."
+    )
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,13 +26,17 @@ def obstacle(user_policy: UserPolicy) -> str | None:
 
 
 def save(user_policy: UserPolicy, path: Path) -> None:
-    source = path.with_name("source")
-    saved_model.save(user_policy, source)
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(source), ["serving_default"])
+    with tempfile.TemporaryDirectory(dir=path.parent) as source:
+        saved_model.save(user_policy, Path(source))
+        path.write_bytes(_convert(user_policy, source))
+
+
+def _convert(user_policy: UserPolicy, source: str) -> bytes:
+    converter = tf.lite.TFLiteConverter.from_saved_model(source, ["serving_default"])
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            path.write_bytes(converter.convert())
+            return converter.convert()
     except OSError:
         raise
     except Exception as error:  # The converter's error class is not public.

@@ -1,19 +1,21 @@
 """Exporting a checkpoint's policy, and keeping the export only if it acts the same."""
 
-import os
-import shutil
-import tempfile
+import contextlib
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from tf_offrl.base import files
-from tf_offrl.base.errors import InputError
+from tf_offrl.base.errors import InputError, cannot_write
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export import checking, saved_model, tf_policy, tflite
+from tf_offrl.export.destination import Destination
 from tf_offrl.runs.run import Run
 
 _WRITERS: dict[str, Any] = {"saved_model": saved_model, "tflite": tflite, "tf_agents": tf_policy}
+_SINGLE_FILE_SUFFIXES = {"tflite": ".tflite"}
 
 
 def export(
@@ -26,40 +28,37 @@ def export(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Returns the description that is stored beside the policy."""
-    is_file = file_format == "tflite"
-    sidecar = output.with_name(f"{output.name}.json") if is_file else output / "policy.json"
-    _require_free(output, sidecar, overwrite=overwrite, is_file=is_file)
+    destination = Destination.of(output, _SINGLE_FILE_SUFFIXES.get(file_format))
+    earlier = destination.claim(overwrite=overwrite)
     agent, step = run.load_agent(checkpoint)
     user_policy = UserPolicy(agent, run.task, policy)
-    if is_file:
+    if file_format == "tflite":
         _require_tflite(agent, user_policy)
-    output.absolute().parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=output.absolute().parent))
+    description, is_new = _describe(run, user_policy, step), not destination.folder.exists()
     try:
-        writer, written = _WRITERS[file_format], scratch / "new"
-        writer.save(user_policy, written)
-        description = _describe(run, user_policy, step)
-        description["largest_difference"] = checking.largest_difference(
-            user_policy, writer.reload(user_policy, written)
-        )
-        files.write_json(sidecar if is_file else written / sidecar.name, description)
-        if output.is_dir():
-            os.replace(output, scratch / "old")
-        os.replace(written, output)
+        with files.staged(destination.folder, last=destination.description.name) as scratch:
+            description |= _write(_WRITERS[file_format], user_policy, scratch, destination.model)
+            files.write_json(scratch / destination.description.name, description)
+    except (OSError, tf.errors.OpError) as error:
+        raise cannot_write(f"the export to {destination.path}", error) from error
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        if is_new:
+            with contextlib.suppress(OSError):
+                destination.folder.rmdir()  # It is empty only if the export failed.
+    written = {destination.description, *(destination.folder / n for n in description["files"])}
+    for stale in set(earlier) - written:
+        stale.unlink()
     return description
 
 
-def _require_free(output: Path, sidecar: Path, *, overwrite: bool, is_file: bool) -> None:
-    if not output.exists() or (not is_file and output.is_dir() and not any(output.iterdir())):
-        return
-    if not sidecar.is_file() or output.is_dir() == is_file:
-        raise InputError(f"{output} exists and is not an earlier export. Choose another --output.")
-    if not overwrite:
-        raise InputError(
-            f"{output} holds an earlier export. Choose another --output, or pass --overwrite."
-        )
+def _write(writer: Any, user_policy: UserPolicy, scratch: Path, model: str) -> dict[str, Any]:
+    """Saves and checks the model. The digests show later which files are the export's own."""
+    with files.plain_alias(scratch) as alias:
+        writer.save(user_policy, alias / model)
+        reloaded = writer.reload(user_policy, alias / model)
+        difference = checking.largest_difference(user_policy, reloaded)
+    digests = {name: files.digest(scratch / name) for name in files.names_within(scratch)}
+    return {"largest_difference": difference, "files": digests}
 
 
 def _require_tflite(agent: Agent, user_policy: UserPolicy) -> None:

@@ -13,7 +13,7 @@ from tf_offrl.runs.directory import Row
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_checkpoint(values, "latest, all or a step")
-    flags.DEFINE_multi_string("policy", [], "Such as 'guided(scale=3)'. Repeatable.", values)
+    flags.DEFINE_multi_string("policy", [], "NAME or NAME(setting=3). Repeatable.", values)
     flags.DEFINE_string("env_name", None, "A gymnasium id; by default the run's own.", values)
     flags.DEFINE_integer("n_eval_episodes", None, "By default as in training.", 1, None, values)
     flags.DEFINE_integer(

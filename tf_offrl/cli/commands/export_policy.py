@@ -1,16 +1,14 @@
 """Exports a checkpoint's policy, in the user's units, and checks the export against it."""
 
-from pathlib import Path
-
 from absl import flags
 
-from tf_offrl.base import console
+from tf_offrl.base import console, files
 from tf_offrl.cli import shared_flags
 
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_checkpoint(values)
-    flags.DEFINE_string("policy", None, "Such as 'guided(scale=3)'; by default the first.", values)
+    flags.DEFINE_string("policy", None, "NAME or NAME(setting=3); by default the first.", values)
     formats = ["saved_model", "tflite", "tf_agents"]
     flags.DEFINE_enum("format", "saved_model", formats, "What to write.", values)
     flags.DEFINE_string("output", None, "The folder to write, or for tflite the file.", values)
@@ -19,7 +17,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     root_dir = shared_flags.existing_run(shared_flags.required(values, "root_dir"))
-    output = Path(shared_flags.required(values, "output")).expanduser()
+    output = files.user_path(shared_flags.required(values, "output"))
     from absl import logging
 
     from tf_offrl.runs.run import Run

@@ -27,7 +27,7 @@ from tf_offrl.data import cache
 from tf_offrl.data.actions import read_actions
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.episodes import keep_on_disk, require_finite
-from tf_offrl.data.formats import hdf5
+from tf_offrl.data.formats import hdf5, minari_env
 
 # Observation parts, actions, rewards, terminations.
 _Episode = tuple[list[np.ndarray], np.ndarray, np.ndarray, np.ndarray]
@@ -98,7 +98,7 @@ def read(folder: Path, *, ignore_done: bool, streaming: bool | None = None) -> D
         *_with_names(layout, action_layout, metadata.get("tf_offrl", {})),
         declares_observations=True,
         declares_actions=True,
-        env_spec=metadata.get("eval_env_spec") or metadata.get("env_spec"),
+        **minari_env.dataset_fields(metadata),
         reference_scores=references,
         on_disk=on_disk,
     )

@@ -8,14 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
-from tf_offrl.base import console
+from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError
 
 _ID = re.compile(r"(?:[\w-]+/)*[\w-]+-v\d+")
 
 
 def root() -> Path:
-    return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    return files.user_path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
 
 
 def is_id(text: str) -> bool:

@@ -12,6 +12,7 @@ from tf_offrl.envs import registration as _registration
 __version__ = "1.0.0"
 
 _HOMES = {
+    "Callback": "tf_offrl.callbacks",
     "Checkpoints": "tf_offrl.config.experiment",
     "Dataset": "tf_offrl.data.dataset",
     "InputError": "tf_offrl.base.errors",
@@ -31,6 +32,8 @@ _registration.register_own_environments()
 
 
 def __getattr__(name: str) -> Any:
+    if name == "callbacks":
+        return importlib.import_module("tf_offrl.callbacks")
     if name not in _HOMES:
         raise AttributeError(f"module 'tf_offrl' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -14,7 +14,6 @@ from typing import Any
 from tf_offrl.base.errors import InputError
 
 SCRATCH_PREFIX = ".tf_offrl-partial-"
-SIGNATURE = "Made by tf_offrl"  # Kept in the metadata of pictures and videos.
 _AWKWARD_FOR_TENSORFLOW = re.compile("[][*?\\\\\ud800-\udfff]")
 
 
@@ -89,10 +88,6 @@ def names_within(folder: Path) -> list[str]:
 def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def is_signed(path: Path) -> bool:
-    return path.is_file() and SIGNATURE.encode() in path.read_bytes()
 
 
 def write_text(path: Path, text: str) -> None:

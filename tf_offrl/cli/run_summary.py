@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tf_offrl.base import console
+from tf_offrl.base import console, pictures
 from tf_offrl.cli.main import command_line
 
 if TYPE_CHECKING:
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 def summarize(run: "Run") -> None:
     step = run.steps[-1]
     rows = [row for row in run.evaluations if row["step"] == step]
-    lines = [f"\nFinished at step {step:,}. Curves are in {run.root_dir / 'curves.png'}"]
+    curves = pictures.free_path(run.root_dir / "curves.png")
+    lines = [f"\nFinished at step {step:,}." + (f" Curves are in {curves}" * curves.exists())]
     width = max([len("the data"), *(len(row["policy"]) for row in rows)])
     if data := run.info["dataset"]:
         lines.append(f"  {'the data':<{width}}  return {data['return_mean']:9.1f}")
@@ -27,6 +28,8 @@ def summarize(run: "Run") -> None:
         if "success_rate" in row:
             line += f", {row['success_rate']:.0%} successes"
         lines.append(line + (" (default)" if row is rows[0] and len(rows) > 1 else ""))
+    for warning in run.info.get("warnings", ()):
+        lines.append(f"Warning: At step {warning['step']:,}: {warning['text']}")
     if rows:
         lines.append(f"Next: {command_line('evaluate', root_dir=run.root_dir, checkpoint='all')}")
     else:

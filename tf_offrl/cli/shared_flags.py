@@ -1,10 +1,12 @@
 """Flags that several commands have."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
+from tf_offrl.base import files, pictures
 from tf_offrl.base.errors import InputError
 from tf_offrl.runs.directory import RunDirectory
 
@@ -33,6 +35,7 @@ def define_gin(values: flags.FlagValues, *experiment_flags: str) -> None:
 
 def define_training(values: flags.FlagValues) -> None:
     define_gin(values, *_EXPERIMENT_FLAGS)
+    flags.DEFINE_boolean("overwrite", False, "Start again in an earlier run's directory.", values)
     flags.DEFINE_boolean("list_settings", False, "Print every setting, and do not train.", values)
 
 
@@ -58,7 +61,8 @@ def define_new_dataset(values: flags.FlagValues) -> None:
 def picture_path(text: str) -> Path:
     if Path(text).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--plot must end in .png, .pdf or .svg, not {text!r}.")
-    return Path(text).expanduser()
+    pictures.require_replaceable(path := files.user_path(text))
+    return path
 
 
 def given_settings(values: flags.FlagValues) -> dict[str, Any]:
@@ -76,4 +80,4 @@ def required(values: flags.FlagValues, name: str) -> Any:
 def existing_run(root_dir: str) -> str:
     """Checked before TensorFlow is imported, so that a mistyped path fails at once."""
     RunDirectory(root_dir).read_info()
-    return root_dir
+    return os.path.expanduser(root_dir)

@@ -3,8 +3,10 @@
 import dataclasses
 from typing import Any
 
+from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import Settings, setting
+from tf_offrl.callbacks.callback import check_callback
 from tf_offrl.core import fields
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.data.formats.tables.columns import TableColumns
@@ -55,18 +57,21 @@ class Experiment(Settings):
     checkpoints: Checkpoints = setting(Checkpoints(), "Which checkpoints to keep.")
     columns: TableColumns = setting(TableColumns(), "How to read a table.")
     online: Online | None = setting(None, "How to interact, in an online run.")
+    callbacks: tuple[Any, ...] = setting((), "Hear of the run. They are not stored with it.")
 
     def check(self) -> None:
         if self.agent is not None and not isinstance(self.agent, AgentSettings):
             raise InputError(
-                "The agent must be an algorithm's settings, such as tf_offrl.BEAR() in Python or "
-                f"@BEAR() in gin, not {self.agent!r}."
+                "The agent must be an algorithm's settings, written tf_offrl.NAME() in Python or "
+                f"@NAME() in gin, not {self.agent!r}. The names are {', '.join(AGENT_MODULES)}."
             )
+        for callback in self.callbacks:
+            check_callback(callback)
 
     def require_agent(self) -> None:
         if self.agent is None:
             raise InputError(
-                "No agent was chosen. Pass --gin_file, such as gin_configs/quick/bc.gin."
+                "No agent was chosen. Pass --gin_file, such as one of those in gin_configs/quick/."
             )
 
     def inheritable(self) -> "Experiment":
@@ -83,10 +88,18 @@ class Experiment(Settings):
     def plain_values(self) -> dict[str, dict[str, Any]]:
         """What config.json holds. A run's directory is where it lies, not a setting to keep."""
         sections = {name: section.values() for name, section in self.sections().items()}
-        for name in (*NESTED_SECTIONS, "root_dir"):
+        for name in (*NESTED_SECTIONS, "root_dir", "callbacks"):
             del sections["Experiment"][name]
         sections["Experiment"]["agent"] = type(self.agent).__name__
         return sections
+
+    def flat_values(self) -> dict[str, Any]:
+        """The same, under names such as `Experiment.seed`."""
+        return {
+            f"{section}.{name}": value
+            for section, values in self.plain_values().items()
+            for name, value in values.items()
+        }
 
 
 # The Experiment fields that gin binds under names of their own.

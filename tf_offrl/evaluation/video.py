@@ -8,6 +8,7 @@ from PIL import Image
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.files import replacing
+from tf_offrl.base.pictures import SIGNATURE
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
 from tf_offrl.envs.recipes import EnvRecipe
@@ -45,5 +46,10 @@ def save_video(
     milliseconds = max(20, round(1000 / env.metadata.get("render_fps", 30)))
     with replacing(path) as scratch:
         frames[0].save(
-            scratch, save_all=True, append_images=frames[1:], duration=milliseconds, loop=0
+            scratch,
+            save_all=True,
+            append_images=frames[1:],
+            duration=milliseconds,
+            loop=0,
+            comment=SIGNATURE,
         )

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.plots.panels import panels
+from tf_offrl.plots.panels import histogram, panels
 
 _MOST_ACTIONS, _MOST_OBSERVATIONS, _MOST_ROWS = 5, 8, 100_000
 
@@ -27,7 +25,7 @@ def draw_dataset(path: Path, dataset: Dataset) -> None:
             series.append((name, column))
     with panels(path, len(series) + observations.is_image, title=repr(dataset)) as axes:
         for panel, (name, values) in zip(axes, series, strict=False):
-            panel.hist(values.astype(np.float64), bins=40)
+            histogram(panel, values)
             panel.set_title(name)
         if observations.is_image:
             frame = dataset.observations[0]

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
+from tf_offrl.base import pictures
 from tf_offrl.base.files import replacing
 
 _STYLE: Any = {
@@ -29,6 +31,7 @@ def panels(
     path: Path, n: int, *, columns: int = 4, size: tuple[float, float] = (3.6, 2.6), title: str = ""
 ) -> Iterator[list[Any]]:
     """Yields `n` axes, and saves them to `path` afterwards."""
+    pictures.require_replaceable(path)
     columns = min(n, columns)
     rows = math.ceil(n / columns)
     with matplotlib.rc_context(_STYLE):
@@ -37,4 +40,15 @@ def panels(
         if title:
             figure.suptitle(title)
         with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=110)
+            kind = path.suffix.lower().lstrip(".")
+            metadata = {"Software" if kind == "png" else "Creator": pictures.SIGNATURE}
+            figure.savefig(scratch, format=kind, dpi=110, metadata=metadata)
+
+
+def histogram(panel: Any, values: np.ndarray, bins: int = 40) -> None:
+    """Values that differ only by rounding leave no room for bins, and are drawn as one value."""
+    finite = values[np.isfinite(values)].astype(np.float64)
+    low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
+    size = max(abs(low), abs(high))
+    margin = max(0.5, 1e-6 * size) if high - low <= max(1e-12 * size, 1e-280) else 0
+    panel.hist(finite, bins=bins + bool(margin), range=(low - margin, high + margin))

@@ -1,8 +1,6 @@
 """A run's checkpoints: `tf.train.Checkpoint` files that appear whole or not at all."""
 
-import os
 import re
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -10,16 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base import console, files
-from tf_offrl.base.errors import InputError, TrainingError
+from tf_offrl.base.errors import InputError, TrainingError, first_line
+from tf_offrl.runs.directory import list_steps
 
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _DATA_SUFFIX = ".data-00000-of-00001"
 _DAMAGE = (tf.errors.OpError, IndexError, ValueError, KeyError, RuntimeError, OSError)
-
-
-def list_steps(folder: Path) -> list[int]:
-    names = os.listdir(folder) if folder.is_dir() else []
-    return sorted(int(m[1]) for name in names if (m := re.fullmatch(r"ckpt-(\d+)\.index", name)))
 
 
 def save(folder: Path, step: int, values: Mapping[str, np.ndarray], keep: int | None) -> None:
@@ -27,25 +21,20 @@ def save(folder: Path, step: int, values: Mapping[str, np.ndarray], keep: int | 
     for name, value in values.items():
         if not np.isfinite(value).all():
             raise TrainingError(f"{name} is not finite at step {step:,}, so it was not saved.")
-    scratch = folder / ".partial"
     with tf.device("CPU"):
         variables = {name: tf.Variable(value) for name, value in values.items()}
     try:
-        scratch.mkdir(parents=True, exist_ok=True)
-        tf.train.Checkpoint(**variables).write(str(scratch / "new"))
-        for suffix in (_DATA_SUFFIX, ".index"):  # The index goes last: it marks a whole checkpoint.
-            files.flush_to_disk(scratch / f"new{suffix}")
-            os.replace(scratch / f"new{suffix}", folder / f"ckpt-{step}{suffix}")
+        # The index goes last: it marks a whole checkpoint.
+        with files.staged(folder, f"ckpt-{step}.index") as new, files.plain_alias(new) as alias:
+            tf.train.Checkpoint(**variables).write(str(alias / f"ckpt-{step}"))
+        # This file is what tf.train.latest_checkpoint reads.
+        files.write_text(folder / "checkpoint", f'model_checkpoint_path: "ckpt-{step}"\n')
     except (OSError, tf.errors.OpError) as error:
-        reason = getattr(error, "message", error)
+        reason = first_line(error)
         raise TrainingError(
             f"Cannot write the checkpoint of step {step:,}: {reason}. Earlier checkpoints are "
             "intact. Free some space, then run the same command again."
         ) from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    # This file is what tf.train.latest_checkpoint reads.
-    files.write_text(folder / "checkpoint", f'model_checkpoint_path: "ckpt-{step}"\n')
     earlier = [other for other in list_steps(folder) if other <= step]
     for old in earlier[:-keep] if keep else []:
         for suffix in (".index", _DATA_SUFFIX):
@@ -57,18 +46,11 @@ def restore(
 ) -> None:
     """Gives `apply` the values whose names start with `prefix`, with the prefix removed."""
     try:
-        reader = tf.train.load_checkpoint(str(folder / f"ckpt-{step}"))
-        values = {}
-        for key in reader.get_variable_to_shape_map():
-            # TensorFlow writes "/" as ".S" and "." as "..".
-            name = re.sub(
-                r"\.(.)", lambda m: "/" if m[1] == "S" else ".", key.removesuffix(_VALUE_SUFFIX)
-            )
-            if key.endswith(_VALUE_SUFFIX) and name.startswith(prefix):
-                values[name.removeprefix(prefix)] = np.asarray(reader.get_tensor(key))
+        with files.plain_alias(folder) as alias:
+            values = _read(alias / f"ckpt-{step}", prefix)
         apply(values)
     except _DAMAGE as error:
-        reason = (str(getattr(error, "message", error)).splitlines() or [""])[0]
+        reason = first_line(error)
         raise InputError(
             f"The checkpoint {folder / f'ckpt-{step}'} is damaged: {reason}"
         ) from error
@@ -90,3 +72,15 @@ def restore_newest(
                 raise
             console.warn(f"{error}. Falling back to the one before it.")
     return step
+
+
+def _read(path: Path, prefix: str) -> dict[str, np.ndarray]:
+    reader, values = tf.train.load_checkpoint(str(path)), {}
+    for key in reader.get_variable_to_shape_map():
+        # TensorFlow writes "/" as ".S" and "." as "..".
+        name = re.sub(
+            r"\.(.)", lambda m: "/" if m[1] == "S" else ".", key.removesuffix(_VALUE_SUFFIX)
+        )
+        if key.endswith(_VALUE_SUFFIX) and name.startswith(prefix):
+            values[name.removeprefix(prefix)] = np.asarray(reader.get_tensor(key))
+    return values

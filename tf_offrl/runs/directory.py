@@ -3,39 +3,67 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from tf_offrl.base import files
+from tf_offrl.base import files, pictures
 from tf_offrl.base.errors import InputError
 
 FORMAT_VERSION = 1
 FAILURE_FILE = "failure.txt"  # A sweep leaves the reason here.
+EVENTS_SUFFIX = ".tf_offrl"
 Row = dict[str, Any]
+
+_RECORDS = ("metrics.jsonl", "eval.jsonl", "config.gin", "config.json")
+_CHECKPOINT_FILE = re.compile(r"ckpt-\d+\.(index|data-00000-of-00001)|checkpoint")
+_EVENT_FILE = re.compile(rf"events\.out\.tfevents\.(\d+|.*{re.escape(EVENTS_SUFFIX)})")
 
 
 class RunDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = files.user_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
         self.evaluations = self.path / "eval.jsonl"
+        self.tensorboard = self.path / "tensorboard"
 
     @property
     def has_checkpoints(self) -> bool:
-        return any(self.checkpoints.glob("ckpt-*.index"))
+        return bool(list_steps(self.checkpoints))
 
-    def has_reached(self, step: int) -> bool:
-        """Whether training got to `step`, and evaluated there if it evaluates at all."""
-        if any(row["step"] == step for row in read_rows(self.evaluations)):
-            return True
-        evaluates = (
-            self.read_info()["env_spec"] and self.read_config()["Experiment"]["n_eval_episodes"]
+    @property
+    def has_lost_checkpoints(self) -> bool:
+        """Whether the run got past a save and has none now, unlike one that died before any."""
+        if self.has_checkpoints or not (self.path / "config.json").exists():
+            return False
+        config = self.read_config()
+        try:
+            first_save = min(config["Experiment"]["save_freq"], _length(config))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.path / 'config.json'} is damaged: {error!r}") from error
+        # At one step the order is: summary, save, evaluation, picture.
+        return (
+            any(row["step"] > first_save for row in read_rows(self.metrics))
+            or any(row["step"] >= first_save for row in read_rows(self.evaluations))
+            or pictures.is_ours(self.path / "curves.png")
         )
-        return not evaluates and (self.checkpoints / f"ckpt-{step}.index").exists()
+
+    def has_finished(self) -> bool:
+        """Whether training came to an end, and was evaluated there if it evaluates at all."""
+        config, info, rows = self.read_config(), self.read_info(), read_rows(self.evaluations)
+        end = info.get("stopped_at", _length(config))
+        target = config.get("Online", {}).get("eval_target")
+        if any(row["step"] == end for row in rows) or meets_target(rows, target):
+            return True
+        if info["env_spec"] and config["Experiment"]["n_eval_episodes"]:
+            return False
+        if self.has_lost_checkpoints:
+            return any(row["step"] == end for row in read_rows(self.metrics))
+        return end in list_steps(self.checkpoints)
 
     def read_info(self) -> dict[str, Any]:
         if not (self.path / "run.json").is_file():
@@ -75,20 +103,63 @@ class RunDirectory:
 
     def require_ours(self) -> None:
         """Refuses to write over files of the same names that something else made."""
-        names = (
-            "config.gin",
-            "config.json",
-            "metrics.jsonl",
-            "eval.jsonl",
-            "tensorboard",
-            "checkpoints",
-        )
+        info = files.json_object_or_empty(self.path / "run.json")
+        if isinstance(info.get("format_version"), int):
+            self.read_info()  # A newer release's run is not ours to touch either.
+            if "task" in info:
+                return
+        names = ("run.json", *_RECORDS, "tensorboard", "checkpoints")
         clashes = [name for name in names if (self.path / name).exists()]
-        if clashes and not (self.path / "run.json").exists():
+        lock = self.path / ".lock"
+        clashes += [lock.name] if lock.is_file() and lock.stat().st_size else []
+        if clashes:
             raise InputError(
-                f"{self.path} holds {clashes[0]} but no run.json, so it is not a run that can be "
-                "continued. Use another --root_dir."
+                f"{self.path} holds {clashes[0]} but no run.json of ours, so it is not a run that "
+                "can be continued or overwritten. Use another --root_dir."
             )
+
+    def update_info(self, **entries: Any) -> None:
+        files.write_json(self.path / "run.json", self.read_info() | entries)
+
+    def event_files(self) -> list[Path]:
+        return _matching(self.tensorboard, _EVENT_FILE)
+
+    def clear(self) -> None:
+        """Deletes what a run wrote, and nothing else. run.json stays, to show whose the rest is."""
+        drawn = [*self.path.glob("curves*.png"), *self.path.glob("selection*.png")]
+        drawn += self.path.glob("evaluation/*")
+        records = [self.path / name for name in _RECORDS]
+        saved = _matching(self.checkpoints, _CHECKPOINT_FILE)
+        for path in (*saved, *self.event_files(), *filter(pictures.is_ours, drawn), *records):
+            path.unlink(missing_ok=True)
+
+    def remove_scratch(self) -> None:
+        for folder in (self.path, self.checkpoints):
+            files.remove_scratch(folder)
+
+
+def list_steps(checkpoints: Path) -> list[int]:
+    found = _matching(checkpoints, _CHECKPOINT_FILE)
+    return sorted(int(path.stem.removeprefix("ckpt-")) for path in found if path.suffix == ".index")
+
+
+def meets_target(evaluations: Sequence[Row], target: float | None) -> bool:
+    """Whether the default policy's last two evaluations both reached `target`."""
+    returns = [row["return_mean"] for row in default_rows(evaluations)]
+    return target is not None and len(returns) > 1 and min(returns[-2:]) >= target
+
+
+def default_rows(evaluations: Sequence[Row]) -> list[Row]:
+    return [row for row in evaluations if row["policy"] == evaluations[0]["policy"]]
+
+
+def _length(config: dict[str, Any]) -> int:
+    return config[config["Experiment"]["agent"]]["train_steps"]
+
+
+def _matching(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return [entry for entry in entries if pattern.fullmatch(entry.name)]
 
 
 def read_rows(path: Path) -> list[Row]:

@@ -1,17 +1,16 @@
-"""Writing a run's two logs, and TensorBoard's view of them."""
+"""Writing a run's two logs, and TensorBoard's view of them. Trouble here never stops training."""
 
-import shutil
-import time
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from tensorboard.compat.proto import event_pb2, summary_pb2
-from tensorboard.summary.writer.record_writer import RecordWriter
+import tensorflow as tf
 
-from tf_offrl.base import files
-from tf_offrl.runs.directory import Row, RunDirectory, as_lines, read_rows
+from tf_offrl.base import console, files
+from tf_offrl.base.errors import cannot_write, first_line
+from tf_offrl.runs.directory import EVENTS_SUFFIX, Row, RunDirectory, as_lines, read_rows
 
 _HISTOGRAM_BINS = 20
 
@@ -23,56 +22,99 @@ class Logs:
         self._directory = directory
         self.metrics = [row for row in read_rows(directory.metrics) if row["step"] <= step]
         self.evaluations = [row for row in read_rows(directory.evaluations) if row["step"] <= step]
-        files.write_text(directory.metrics, as_lines(self.metrics))
-        files.write_text(directory.evaluations, as_lines(self.evaluations))
-        board = directory.path / "tensorboard"
-        shutil.rmtree(board, ignore_errors=True)
-        board.mkdir()
-        self._events = RecordWriter((board / f"events.out.tfevents.{int(time.time())}").open("wb"))
-        header = event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")
-        self._events.write(header.SerializeToString())
-        for row in (*self.metrics, *self.evaluations):
-            self._show(row)
+        self._behind = {directory.metrics: self.metrics, directory.evaluations: self.evaluations}
+        self.catch_up()
+        self._board = _Board(directory)
+        self._board.show([*self.metrics, *self.evaluations])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._events.close()
+        self._board.close()
 
     def add_metrics(self, row: Row) -> None:
-        self.metrics.append(row)
-        self._append(self._directory.metrics, [row])
+        self._append(self._directory.metrics, self.metrics, [row])
 
     def add_evaluations(self, rows: Sequence[Row]) -> None:
-        self.evaluations.extend(rows)
-        self._append(self._directory.evaluations, rows)
+        self._append(self._directory.evaluations, self.evaluations, rows)
 
-    def _append(self, path: Path, rows: Sequence[Row]) -> None:
-        with path.open("a", encoding="utf-8") as log:
-            log.write(as_lines(rows))
-        for row in rows:
-            self._show(row)
-        self._events.flush()
+    def catch_up(self) -> None:
+        """Writes again each log that lacks rows, or raises OSError."""
+        for path, rows in list(self._behind.items()):
+            try:
+                files.write_text(path, as_lines(rows))
+            except OSError as error:
+                raise cannot_write(str(path), error) from error
+            del self._behind[path]
 
-    def _show(self, row: Row) -> None:
-        group = f"eval/{row['policy']}" if "policy" in row else "train"
-        summary = summary_pb2.Summary()
-        for name, value in row.items():
-            if isinstance(value, list):
-                summary.value.add(tag=f"{group}/{name}", histo=_histogram(name, np.ravel(value)))
-            elif isinstance(value, int | float) and name != "step":
-                summary.value.add(tag=f"{group}/{name}", simple_value=value)
-        event = event_pb2.Event(wall_time=time.time(), step=row["step"], summary=summary)
-        self._events.write(event.SerializeToString())
+    def _append(self, path: Path, kept: list[Row], rows: Sequence[Row]) -> None:
+        kept.extend(rows)
+        if path in self._behind:
+            with contextlib.suppress(OSError):
+                self.catch_up()
+        else:
+            try:
+                with path.open("a", encoding="utf-8") as log:
+                    log.write(as_lines(rows))
+            except OSError as error:
+                self._behind[path] = kept
+                console.warn(f"Cannot write {path}, so its rows will wait: {first_line(error)}.")
+        self._board.show(rows)
 
 
-def _histogram(name: str, values: np.ndarray) -> summary_pb2.HistogramProto:
-    """A vector named `*_shares` is already a histogram, over its own indices."""
-    if name.endswith("_shares"):
-        counts, edges = values, np.arange(len(values) + 1) - 0.5
-    else:
-        counts, edges = np.histogram(values[np.isfinite(values)], _HISTOGRAM_BINS)
-    return summary_pb2.HistogramProto(
-        min=edges[0], max=edges[-1], num=counts.sum(), bucket_limit=edges[1:], bucket=counts
-    )
+class _Board:
+    """One event file, written afresh at each start. It gives up after its first failure."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self._open = contextlib.ExitStack()
+        self._writer: Any = None
+        with console.forgiving("There will be no TensorBoard log"):
+            for path in directory.event_files():
+                path.unlink()
+            directory.tensorboard.mkdir(exist_ok=True)
+            folder = self._open.enter_context(files.plain_alias(directory.tensorboard))
+            self._writer = tf.summary.create_file_writer(
+                str(folder), max_queue=1000, filename_suffix=EVENTS_SUFFIX
+            )
+            self._open.callback(self._writer.close)
+
+    def show(self, rows: Sequence[Row]) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            with console.forgiving("The TensorBoard log ends here"):
+                with tf.device("CPU"), writer.as_default(), tf.summary.record_if(True):
+                    for row in rows:
+                        _write_row(row)
+                writer.flush()
+                self._writer = writer
+
+    def close(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):  # `show` has already said why.
+            self._open.close()
+
+
+def _write_row(row: Row) -> None:
+    """Scalars go as one summary a row: a resumed run writes its whole history again."""
+    summary = tf.compat.v1.Summary()
+    for tag, value in _tagged(row):
+        if not isinstance(value, list):
+            summary.value.add(tag=tag, simple_value=value)
+        elif tag.endswith("_shares"):  # Already a histogram, over its own indices.
+            shares = np.ravel(value)
+            edges = np.arange(len(shares) + 1) - 0.5
+            histogram = {"min": edges[0], "max": edges[-1], "num": shares.sum()}
+            summary.value.add(
+                tag=tag, histo=histogram | {"bucket_limit": edges[1:], "bucket": shares}
+            )
+        else:
+            values = np.ravel(value).astype(float)
+            tf.summary.histogram(tag, values[np.isfinite(values)], row["step"], _HISTOGRAM_BINS)
+    tf.summary.experimental.write_raw_pb(summary.SerializeToString(), row["step"])
+
+
+def _tagged(row: Row) -> Iterator[tuple[str, Any]]:
+    group = f"eval/{row['policy']}" if "policy" in row else "train"
+    for name, value in row.items():
+        if isinstance(value, list | int | float) and name != "step":
+            yield f"{group}/{name}", value

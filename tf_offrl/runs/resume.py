@@ -1,13 +1,18 @@
-"""Settling a run's length, and whether a command continues the run it points at."""
+"""Whether a command starts, continues or may not touch the run that it points at."""
 
 import contextlib
 import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from tf_offrl.base import console
+from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
+from tf_offrl.core.task import Task
+from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.directory import RunDirectory
 
 # Settings that change what is reported or where data lies, and never what is learned. The
@@ -18,6 +23,84 @@ REPORTING_SETTINGS = {
     *("Experiment.total_train_steps", "Checkpoints.keep", "Online.eval_target"),
     "Experiment.streaming",
 }
+TO_START_AGAIN = "pass --overwrite (overwrite=True in Python) to start again"
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """A locked directory, and the experiment with its lengths settled.
+
+    Nothing in the directory changes before `begin`, so bad input costs an earlier run nothing.
+    """
+
+    experiment: Experiment
+    directory: RunDirectory
+    resumes: bool
+    overwrites: bool = False
+
+    def stored_task(self) -> Task | None:
+        return Task.from_json(self.directory.read_info()["task"]) if self.resumes else None
+
+    def task_for(self, dataset: Dataset, task: Task) -> Task:
+        """The stored task, whose statistics another machine might have rounded differently."""
+        stored = self.stored_task()
+        if stored is None:
+            return task
+        data = self.directory.read_info()["dataset"]
+        if data and data["fingerprint"] != dataset.fingerprint:
+            was = data["source"] or "arrays"
+            raise _refusal(self.directory, f"its dataset ({was}) had other contents")
+        if (stored.actions.low, stored.actions.high) != (task.actions.low, task.actions.high):
+            were = stored.actions.describe()
+            raise _refusal(self.directory, f"its dataset's actions were {were}")
+        return stored
+
+    def begin(self, info: dict[str, Any], step: int) -> dict[str, Any]:
+        """Readies the directory for training from `step`. Adds to `info` what outlives a resume."""
+        self.directory.remove_scratch()
+        if not self.resumes:
+            if self.overwrites:
+                self.directory.clear()
+            return info
+        stored = self.directory.read_info()
+        kept = {key: stored[key] for key in ("env_spec", "reference_scores") if not info[key]}
+        kept |= {key: stored[key] for key in ("first_train_steps", "run_id") if key in stored}
+        warnings = [warning for warning in stored.get("warnings", []) if warning["step"] <= step]
+        return info | kept | {"warnings": warnings}
+
+
+@contextlib.contextmanager
+def claimed(experiment: Experiment, subject: str, *, overwrite: bool = False) -> Iterator[Claim]:
+    """`subject` names the directory if the experiment does not."""
+    experiment.require_agent()
+    directory = RunDirectory(experiment.root_dir or default_root_dir(experiment, subject))
+    directory.require_ours()
+    is_new = not directory.path.exists()
+    try:
+        with directory.locked():
+            if directory.has_checkpoints and not overwrite:
+                yield Claim(resolve_resumed(experiment, directory), directory, True)
+            elif directory.has_lost_checkpoints and not overwrite:
+                raise InputError(
+                    f"{directory.path} holds a run's results, but its checkpoints are gone, so it "
+                    f"cannot be resumed. Choose another --root_dir, or {TO_START_AGAIN}."
+                )
+            else:
+                yield Claim(resolve_new(experiment), directory, False, overwrite)
+    finally:
+        if is_new and not (directory.path / "run.json").exists():  # Refused: leave nothing behind.
+            with contextlib.suppress(OSError):
+                (directory.path / ".lock").unlink(missing_ok=True)
+                directory.path.rmdir()
+
+
+def default_root_dir(experiment: Experiment, subject: str) -> Path:
+    path = files.user_path(subject)
+    name = (path.stem if path.is_file() else path.resolve().name) if path.exists() else subject
+    agent = re.sub(
+        r"(?<=[A-Za-z])(?=[A-Z][a-z])|(?<=\d)(?=[A-Z])", "_", type(experiment.agent).__name__
+    )
+    return Path("runs", re.sub(r"[^\w.-]+", "_", name), agent.lower(), f"seed{experiment.seed}")
 
 
 def resolve_new(experiment: Experiment) -> Experiment:
@@ -41,20 +124,20 @@ def resolve_resumed(experiment: Experiment, directory: RunDirectory) -> Experime
     if total < stored.agent.train_steps:
         changes.append(f"total_train_steps was {stored.agent.train_steps} and is now only {total}")
     if changes:
-        raise refusal(directory, "; ".join(changes))
+        raise _refusal(directory, "; ".join(changes))
     agent = dataclasses.replace(stored.agent, train_steps=total)
     return dataclasses.replace(experiment, agent=agent, total_train_steps=None)
 
 
-def refusal(directory: RunDirectory, change: str) -> InputError:
+def _refusal(directory: RunDirectory, change: str) -> InputError:
     return InputError(
-        f"{directory.path} holds a different run: {change}. Undo the change to resume it, or "
-        "choose another --root_dir."
+        f"{directory.path} holds a different run: {change}. Undo the change to resume it, "
+        f"choose another --root_dir, or {TO_START_AGAIN}."
     )
 
 
 def _changes(stored: Experiment, requested: Experiment) -> list[str]:
-    old, new = _flat(stored), _flat(requested)
+    old, new = stored.flat_values(), requested.flat_values()
     if (stored.online is None) != (requested.online is None):
         return [f"it was trained {'offline' if stored.online is None else 'online'}"]
     ignored = {*REPORTING_SETTINGS, f"{old['Experiment.agent']}.train_steps"}
@@ -66,10 +149,3 @@ def _changes(stored: Experiment, requested: Experiment) -> list[str]:
         and not name.startswith("TableColumns.")
         and old[name] != new[name]
     ]
-
-
-def _flat(experiment: Experiment) -> dict[str, Any]:
-    sections = experiment.plain_values().items()
-    return {
-        f"{section}.{name}": value for section, values in sections for name, value in values.items()
-    }

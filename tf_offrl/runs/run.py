@@ -17,7 +17,7 @@ from tf_offrl.envs import matching
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.runs import checkpoints
-from tf_offrl.runs.directory import Row, RunDirectory, read_rows
+from tf_offrl.runs.directory import Row, RunDirectory, list_steps, read_rows
 from tf_offrl.runs.sources import load_data
 from tf_offrl.training.strategies import allow_memory_growth
 
@@ -54,7 +54,7 @@ class Run:
     @property
     def steps(self) -> list[int]:
         """The steps that have a checkpoint."""
-        return checkpoints.list_steps(self._directory.checkpoints)
+        return list_steps(self._directory.checkpoints)
 
     @property
     def metrics(self) -> list[Row]:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tf_offrl.base import console
+from tf_offrl.base import console, pictures
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.user_policy import UserPolicy, evaluated_labels
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.evaluation.video import save_video
 from tf_offrl.runs.directory import Row
 from tf_offrl.runs.run import Run
-from tf_offrl.workflows.explanations import draw_explanation, draw_sweep
+from tf_offrl.workflows.explanations import explain_policy, explain_sweep
 
 _DEFAULT_EPISODES = 20
 
@@ -57,15 +57,13 @@ def evaluate_run(
             yield from rows
     step = run.restore(agent, rows[0]["step"])
     user_policies = [UserPolicy(agent, run.task, label) for label in labels]
-    try:
-        if draw_sweep(path := output_path(run, step, "sweep", ".png"), rows, user_policies):
+    with console.forgiving("No picture was saved"):
+        path = output_path(run, step, "sweep", ".png")
+        if explain_sweep(path, rows, user_policies):
             console.say(f"Saved {path}")
-        if draw_explanation(
-            path := output_path(run, step, labels[0], ".png"), user_policies[0], recipe, seed
-        ):
+        path = output_path(run, step, labels[0], ".png")
+        if explain_policy(path, user_policies[0], recipe, seed):
             console.say(f"Saved {path}")
-    except OSError as error:  # A run on a read-only disk can still be evaluated.
-        console.warn(f"No picture was saved: {error}")
     if video:
         path = output_path(run, step, labels[0], ".gif")
         save_video(agent, run.task, recipe, labels[0], seed, path)
@@ -74,4 +72,4 @@ def evaluate_run(
 
 def output_path(run: Run, step: int, subject: str, suffix: str) -> Path:
     name = re.sub(r"[^\w.]+", "_", subject).strip("_")
-    return run.root_dir / "evaluation" / f"{name}_{step}{suffix}"
+    return pictures.free_path(run.root_dir / "evaluation" / f"{name}_{step}{suffix}")

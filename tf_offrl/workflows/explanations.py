@@ -1,4 +1,4 @@
-"""Pictures of why a policy acts as it does. Each is drawn when the policy offers its inputs."""
+"""Gathering what a picture of a policy needs. Each is drawn when the policy offers its inputs."""
 
 import collections
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Episode, episode_seed, play
 from tf_offrl.evaluation.numpy_policy import CompiledPolicy
-from tf_offrl.plots.panels import panels
+from tf_offrl.plots import explanations as plots
 from tf_offrl.runs.directory import Row
 
 _N_TRIED, _N_SHOWN = 12, 3
 
 
-def draw_sweep(path: Path, rows: Sequence[Row], user_policies: Sequence[UserPolicy]) -> bool:
+def explain_sweep(path: Path, rows: Sequence[Row], user_policies: Sequence[UserPolicy]) -> bool:
     """Return against the one parameter in which the evaluated policies differ."""
     name, count = collections.Counter(
         user_policy.name for user_policy in user_policies
@@ -28,24 +28,13 @@ def draw_sweep(path: Path, rows: Sequence[Row], user_policies: Sequence[UserPoli
     if count < 2 or len(swept[0][0]) != 1:
         return False
     (parameter,) = swept[0][0]
-    points = sorted(
-        (given[parameter], row["return_mean"], row["return_std"]) for given, row in swept
-    )
-    values, means, spreads = np.array(points).T
-    with panels(path, 1, size=(5.5, 3.6)) as (panel,):
-        panel.errorbar(values, means, spreads, marker="o", capsize=3)
-        if user_policies[0].name == name:
-            default = user_policies[0].parameters[parameter], rows[0]["return_mean"]
-            panel.scatter(
-                *default, s=160, facecolor="none", edgecolor="C1", label="the default policy"
-            )
-            panel.legend()
-        panel.set(xlabel=parameter, ylabel="return (mean and std over episodes)")
-        panel.set_title(f"{name} at step {rows[0]['step']:,}")
+    points = [(given[parameter], row["return_mean"], row["return_std"]) for given, row in swept]
+    default = points[0][:2] if user_policies[0].name == name else None
+    plots.draw_sweep(path, points, default, parameter, f"{name} at step {rows[0]['step']:,}")
     return True
 
 
-def draw_explanation(path: Path, user_policy: UserPolicy, recipe: EnvRecipe, seed: int) -> bool:
+def explain_policy(path: Path, user_policy: UserPolicy, recipe: EnvRecipe, seed: int) -> bool:
     """A goal-directed plan against the path really taken, or the return's distribution."""
     layout = user_policy.task.observations
     has_goal = layout.columns("desired_goal") is not None
@@ -67,29 +56,17 @@ def draw_explanation(path: Path, user_policy: UserPolicy, recipe: EnvRecipe, see
     for env in envs:
         env.close()
     if "quantiles" in found:
-        _draw_distributions(path, user_policy, {name: value[0] for name, value in found.items()})
-    elif "plan" in found and user_policy.name == "waypoint":
-        _draw_plans(path, user_policy, found["plan"], episodes, maze)
+        actions = user_policy.task.actions
+        first = (found[name][0] for name in ("quantiles", "masses", "q"))
+        plots.draw_distributions(path, actions.labels or actions.values, *first)
+    elif "plan" in found and "plan_actions" not in found:  # A plan of places, to steer along.
+        _explain_plans(path, user_policy, found["plan"], episodes, maze)
     else:
         return False
     return True
 
 
-def _draw_distributions(path: Path, user_policy: UserPolicy, found: dict[str, np.ndarray]) -> None:
-    layout, edges = user_policy.task.actions, np.append(0, np.cumsum(found["masses"]))
-    with panels(path, 1, size=(6, 3.8)) as (panel,):
-        for name, values, q in zip(
-            layout.labels or layout.values, found["quantiles"], found["q"], strict=True
-        ):
-            panel.stairs(
-                values, edges, baseline=None, linewidth=1.5, label=f"action {name}, mean {q:.3g}"
-            )
-        panel.set(xlabel="quantile fraction", ylabel="discounted return")
-        panel.set_title("The learned return distribution at an episode's first step")
-        panel.legend()
-
-
-def _draw_plans(
+def _explain_plans(
     path: Path, user_policy: UserPolicy, plans: np.ndarray, episodes: list[Episode], maze: Any
 ) -> None:
     layout = user_policy.task.observations
@@ -106,24 +83,12 @@ def _draw_plans(
         ]
     )
     title = f"The {_N_SHOWN} most distant goals of the first {len(episodes)} episodes"
-    with panels(path, _N_SHOWN, size=(3.1, 3.5), title=title) as axes:
-        for panel, index in zip(axes, farthest, strict=False):
-            if maze is not None:
-                half_width, half_height = maze.x_map_center, maze.y_map_center
-                walls = [[cell == 1 for cell in row] for row in maze.maze_map]
-                panel.imshow(
-                    walls,
-                    cmap="Greys",
-                    vmax=3,
-                    extent=(-half_width, half_width, -half_height, half_height),
-                )
-            panel.scatter(
-                *plans[index, :, :2].T, s=9, color="C0", alpha=0.5, linewidth=0, label="plan"
-            )
-            panel.plot(*paths[index][:, :2].T, color="C1", label="path taken")
-            panel.scatter(*paths[index][0, :2], color="black", zorder=3, label="start")
-            panel.scatter(*goals[index][:2], marker="*", s=160, color="C2", zorder=3, label="goal")
-            panel.set(aspect="equal", xticks=[], yticks=[])
-        axes[0].figure.legend(
-            *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4
-        )
+    journeys = [
+        plots.Journey(plans[index, :, :2], paths[index][:, :2], goals[index][:2])
+        for index in farthest[:_N_SHOWN]
+    ]
+    walls = None
+    if maze is not None:
+        cells = [[cell == 1 for cell in row] for row in maze.maze_map]
+        walls = plots.Walls(cells, maze.x_map_center, maze.y_map_center)
+    plots.draw_journeys(path, journeys, walls, title)

@@ -18,7 +18,7 @@ from tf_offrl.envs.matching import fit_to_task
 from tf_offrl.evaluation.off_policy.estimates import Candidate, Estimate, estimate_values
 from tf_offrl.evaluation.off_policy.settings import FQE
 from tf_offrl.export.saved_model import is_random
-from tf_offrl.plots.panels import panels
+from tf_offrl.plots.selection import draw_selection
 from tf_offrl.runs.directory import Row
 from tf_offrl.runs.run import Run
 
@@ -28,11 +28,16 @@ _MEMBERS_FOR_PERCENTILES = 40
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """`rows` is best first. `log` describes the logging policy in the same terms."""
+    """`rows` is best first. `log` describes the logging policy in the same terms.
+
+    `flags` holds the warnings on each row's own estimate. The first row's `warnings` also repeat
+    whatever the verdict leaves open.
+    """
 
     rows: list[Row]
     log: Row
     verdict: list[str]
+    flags: list[list[str]]
 
 
 def select(
@@ -58,44 +63,21 @@ def select(
     for row, estimate in ranked:
         row["gain"] = float((estimate.values - log.values).mean())
     verdict = _verdict(ranked, log)
-    ranked[0][0]["warnings"] += [line for line in verdict if line.startswith("Cannot tell")]
-    return Selection([row for row, _ in ranked], _summary(log), verdict)
+    ranked[0][0]["warnings"] += [line for line, is_settled in verdict.items() if not is_settled]
+    flags = [list(estimate.warnings) for _, estimate in ranked]
+    return Selection([row for row, _ in ranked], _summary(log), list(verdict), flags)
 
 
 def label_of(row: Row) -> str:
     return f"{row['root_dir']} step {row['step']} {row['policy']}"
 
 
-def draw_selection(path: Path, selection: Selection) -> None:
-    rows = selection.rows[::-1]
-    estimates, low, high = np.array(
-        [[row[k] for k in ("estimate", "low", "high")] for row in rows]
-    ).T
-    with panels(path, 1, size=(9, 1.4 + 0.24 * len(rows))) as (panel,):
-        panel.axvspan(selection.log["low"], selection.log["high"], color="grey", alpha=0.25)
-        panel.axvline(
-            selection.log["estimate"], color="black", linestyle="--", label="the logging policy"
-        )
-        panel.hlines(range(len(rows)), low, high)
-        doubted = np.array(
-            [any(not w.startswith("Cannot") for w in row["warnings"]) for row in rows]
-        )
-        for mask, face, label in (
-            (~doubted, "C0", "no warning"),
-            (doubted, "white", "has a warning"),
-        ):
-            if mask.any():
-                panel.scatter(
-                    estimates[mask],
-                    np.flatnonzero(mask),
-                    color=face,
-                    edgecolor="C0",
-                    zorder=3,
-                    label=label,
-                )
-        panel.set_yticks(range(len(rows)), [label_of(row)[-60:] for row in rows])
-        panel.set_xlabel("estimated discounted value, with the members' range")
-        panel.legend(loc="best")
+def save_picture(path: Path, selection: Selection) -> None:
+    rows = [
+        row | {"label": label_of(row), "flagged": bool(flags)}
+        for row, flags in zip(selection.rows, selection.flags, strict=True)
+    ]
+    draw_selection(path, rows, selection.log)
 
 
 def _shared_dataset(runs: Sequence[Run], source: str | None) -> Dataset:
@@ -185,31 +167,33 @@ def _summary(estimate: Estimate) -> Row:
     }
 
 
-def _verdict(ranked: list[tuple[Row, Estimate]], log: Estimate) -> list[str]:
-    """A difference counts only if the members, which are paired, agree on its sign."""
+def _verdict(ranked: list[tuple[Row, Estimate]], log: Estimate) -> dict[str, bool]:
+    """Sentences, each with whether it settles its question.
+
+    A difference counts only if the members, which are paired, agree on its sign.
+    """
     best = ranked[0][1]
     tied = [
         rank
         for rank, (_, other) in enumerate(ranked[1:], 2)
         if _span(best.values - other.values)[0] <= 0
     ]
-    lines = []
+    lines = {}
     if tied:
-        lines.append(
-            f"Cannot tell rank 1 from rank {', '.join(map(str, tied))}: the members disagree."
-        )
+        ranks = ", ".join(map(str, tied))
+        lines[f"Cannot tell rank 1 from rank {ranks}: the members disagree."] = False
     elif len(ranked) > 1:
-        lines.append("Every member puts rank 1 first.")
+        lines["Every member puts rank 1 first."] = True
     least, most = _span(best.values - log.values)
     if least > 0:
-        lines.append(
-            f"Rank 1 is estimated to beat the logging policy, by {least:.4g} to {most:.4g}."
-        )
+        margin = f"{least:.4g} to {most:.4g}"
+        lines[f"Rank 1 is estimated to beat the logging policy, by {margin}."] = True
     elif most < 0:
-        lines.append("Even rank 1 is estimated to be worse than the logging policy.")
+        lines["Even rank 1 is estimated to be worse than the logging policy."] = True
     else:
-        lines.append("Cannot tell whether rank 1 beats the logging policy.")
+        lines["Cannot tell whether rank 1 beats the logging policy."] = False
     if best.warnings:
         kinds = " and ".join(warning.partition(":")[0] for warning in best.warnings)
-        lines.append(f"Cannot tell how far to trust rank 1's estimate, which is flagged: {kinds}.")
+        doubt = f"Cannot tell how far to trust rank 1's estimate, which is flagged: {kinds}."
+        lines[doubt] = False
     return lines

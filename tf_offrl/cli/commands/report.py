@@ -18,13 +18,13 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from tf_offrl.workflows.report import tables
     from tf_offrl.workflows.report.results import find_results
+    from tf_offrl.workflows.report.tables import build_tables, draw_learning_curves
 
     results = find_results(
         [Path(path).expanduser() for path in shared_flags.required(values, "root_dir")]
     )
-    tables = tables.build_tables(results)
+    tables = build_tables(results)
     shown = (
         [tables["scores"]] if values.format == "csv" else tables.values()
     )  # CSV holds one table.
@@ -38,5 +38,5 @@ def run(values: flags.FlagValues) -> None:
                 files.write_text(folder / f"{name}{suffix}", render(table))
             if "problems" not in tables:
                 (folder / f"problems{suffix}").unlink(missing_ok=True)
-        tables.draw_learning_curves(folder / "curves.png", results)
+        draw_learning_curves(folder / "curves.png", results)
         console.say(f"Saved the tables and curves.png in {folder}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tf_offrl.base import console
+from tf_offrl.base import console, pictures
 from tf_offrl.cli import shared_flags
 from tf_offrl.cli.main import command_line
 from tf_offrl.cli.tables import print_table
@@ -35,11 +35,11 @@ def run(values: flags.FlagValues) -> None:
     plot = (
         shared_flags.picture_path(values.plot)
         if values.plot
-        else Path(root_dirs[0], "selection.png")
+        else pictures.free_path(Path(root_dirs[0], "selection.png"))
     )
     settings = gin_reader.parse_section(FQE, values.gin_file, values.gin_bindings)
     from tf_offrl.runs.run import Run
-    from tf_offrl.workflows.select_policy import draw_selection, select
+    from tf_offrl.workflows.select_policy import save_picture, select
 
     selection = select(
         [Run(root_dir) for root_dir in root_dirs],
@@ -62,10 +62,8 @@ def run(values: flags.FlagValues) -> None:
             **{name: [f"{row[name]:.5g}" for row in every] for name in ("estimate", "low", "high")},
             "gain": [*(f"{row['gain']:+.4g}" for row in rows), ""],
             "warnings": [
-                ", ".join(
-                    w.partition(":")[0] for w in row["warnings"] if not w.startswith("Cannot")
-                )
-                for row in every
+                ", ".join(warning.partition(":")[0] for warning in warnings)
+                for warnings in (*selection.flags, log["warnings"])
             ],
         }
         print_table(columns, text_columns=("run", "policy", "warnings"))
@@ -74,15 +72,14 @@ def run(values: flags.FlagValues) -> None:
         "Their range "
         "leaves out any bias that the critics share."
     )
-    for line in [
-        *selection.verdict,
-        *(f"Rank 1 is {w}." for w in rows[0]["warnings"] if not w.startswith("Cannot")),
-    ]:
+    for line in (*selection.verdict, *(f"Rank 1 is {flag}." for flag in selection.flags[0])):
         console.say(line)
-    draw_selection(plot, selection)
+    with console.forgiving("No picture was saved"):
+        save_picture(plot, selection)
+        console.say(f"Saved {plot}")
     best = {
         "root_dir": rows[0]["root_dir"],
         "checkpoint": rows[0]["step"],
         "policy": rows[0]["policy"],
     }
-    console.say(f"Saved {plot}\nNext: {command_line('export_policy', **best, output='policy')}")
+    console.say(f"Next: {command_line('export_policy', **best, output='policy')}")

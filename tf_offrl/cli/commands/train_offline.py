@@ -19,5 +19,6 @@ def run(values: flags.FlagValues) -> None:
         return
     from tf_offrl.workflows.train.offline import run_offline
 
-    if finished := run_offline(experiment):  # With several workers, only the chief has a run.
+    # With several workers, only the chief has a run.
+    if finished := run_offline(experiment, overwrite=values.overwrite):
         run_summary.summarize(finished)

@@ -37,4 +37,4 @@ def run(values: flags.FlagValues) -> None:
         return
     from tf_offrl.workflows.train.online import run_online
 
-    run_summary.summarize(run_online(experiment))
+    run_summary.summarize(run_online(experiment, overwrite=values.overwrite))

@@ -20,7 +20,7 @@ from tf_offrl.base.errors import InputError, cannot_write, first_line
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.formats import minari_env, minari_root
 
-# What HDF5 adds: chunks that are partly empty along each axis, and an index for each column of each episode.
+# What HDF5 adds: part-filled chunks along each axis, and an index for each column of an episode.
 _HDF5_SLACK, _HDF5_BYTES_A_COLUMN = 1.25, 4_000
 
 

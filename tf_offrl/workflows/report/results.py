@@ -65,11 +65,10 @@ def _read(root: Path) -> Result:
             read_rows(directory.evaluations),
         )
         experiment, data = config["Experiment"], info["dataset"] or {}
-        total = config[experiment["agent"]]["train_steps"]
         curve = [row for row in rows if row["policy"] == rows[0]["policy"]]
         env_id = json.loads(info["env_spec"])["id"] if info["env_spec"] else None
         source = data.get("source") or env_id or "arrays"
-        if not (directory.has_reached(total) or _met_target(config, curve)):
+        if not (directory.has_finished()):
             reason = reason or "unfinished"
         elif not curve:
             reason = "has no evaluations"
@@ -114,15 +113,6 @@ def _with_newer_defaults(results: list[Result]) -> list[Result]:
         return result
 
     return [completed(result) for result in results]
-
-
-def _met_target(config: dict[str, Any], curve: Sequence[Row]) -> bool:
-    target = config.get("Online", {}).get("eval_target")
-    return (
-        target is not None
-        and len(curve) > 1
-        and min(row["return_mean"] for row in curve[-2:]) >= target
-    )
 
 
 def _with_labels(results: list[Result]) -> list[Result]:

@@ -14,7 +14,7 @@ import filelock
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError, missing_extra
-from tf_offrl.config import gin_reader
+from tf_offrl.config import gin_reader, stored_config
 from tf_offrl.runs import resume
 from tf_offrl.runs.directory import FAILURE_FILE, RunDirectory
 from tf_offrl.workflows.sweep.plan import Job
@@ -29,7 +29,8 @@ def is_finished(job: Job) -> bool:
     directory = RunDirectory(job.root_dir)
     try:
         wanted = resume.resolve_resumed(gin_reader.parse(base=job.config), directory)
-        return directory.has_reached(wanted.agent.train_steps)
+        stored = stored_config.from_json(directory.read_config(), directory.path)
+        return wanted.agent == stored.agent and directory.has_finished()
     except InputError:
         return False
 

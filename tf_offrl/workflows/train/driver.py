@@ -2,14 +2,15 @@
 
 import time
 
-from tf_offrl.base import console
+from tf_offrl.base import console, pictures
 from tf_offrl.base.errors import Interrupted, TrainingError
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.runs import checkpoints
-from tf_offrl.runs.directory import RunDirectory
+from tf_offrl.runs.directory import RunDirectory, meets_target
 from tf_offrl.runs.logs import Logs
 from tf_offrl.training.learner import Learner
 from tf_offrl.workflows.train.interrupts import Interrupts
+from tf_offrl.workflows.train.listeners import Listeners
 from tf_offrl.workflows.train.scorer import Scorer
 
 _SECONDS_A_CALL = 0.5  # Long enough to hide a call's cost, short enough to answer a signal.
@@ -24,16 +25,17 @@ class Driver:
         learner: Learner,
         scorer: Scorer | None,
         logs: Logs,
+        listeners: Listeners,
         data_return: float | None,
     ) -> None:
         self._experiment, self._directory, self._learner = experiment, directory, learner
         self._scorer, self._logs, self._data_return = scorer, logs, data_return
-        self._interrupts = Interrupts()
+        self._listeners, self._interrupts = listeners, Interrupts()
         self._saved_step = self._summary_step = learner.step
         self._phase = learner.phase.name
         self._call_length, self._seconds_updating = 1, 0.0
         self._last_picture = time.monotonic()
-        self._warned: set[str] = set()
+        self._warnings = directory.read_info()["warnings"]
 
     def run(self) -> None:
         learner = self._learner
@@ -44,6 +46,9 @@ class Driver:
                 while not self._finished():
                     self._interrupts.check()
                     self._advance(progress)
+                self._save()
+                self._listeners.raise_any_failure()
+                self._close_if_stopped()
         except Interrupted as signal:
             self._save()
             self._draw()
@@ -54,8 +59,16 @@ class Driver:
         except TrainingError as error:
             kept = f"step {self._saved_step:,}" if self._saved_step else "none: it came too early"
             raise TrainingError(f"{error} The last good checkpoint is {kept}.") from error
-        self._save()
         self._draw()
+        self._logs.catch_up()
+        self._listeners.raise_any_failure()
+
+    def _close_if_stopped(self) -> None:
+        step, name = self._learner.step, self._listeners.stopped_by
+        if name and step < self._learner.total_steps:
+            console.say(f"{name} stopped the run at step {step:,}. Run it again to go on.")
+            self._evaluate_if_due(is_last=True)
+            self._directory.update_info(stopped_at=step)
 
     def _advance(self, progress: console.Progress) -> None:
         learner, experiment = self._learner, self._experiment
@@ -86,12 +99,13 @@ class Driver:
             self._draw()
 
     def _finished(self) -> bool:
-        online, rows = self._experiment.online, self._logs.evaluations
-        if online and online.eval_target is not None:
-            returns = [row["return_mean"] for row in rows if row["policy"] == rows[0]["policy"]]
-            if len(returns) >= 2 and min(returns[-2:]) >= online.eval_target:
-                console.say(f"Two evaluations in a row reached {online.eval_target:g}.")
-                return True
+        online = self._experiment.online
+        if online and meets_target(self._logs.evaluations, online.eval_target):
+            console.say(f"Two evaluations in a row reached {online.eval_target:g}.")
+            return True
+        # A run that ends has a checkpoint, and so at least one update.
+        if self._learner.step and (self._listeners.stopped_by or self._listeners.has_failed):
+            return True
         return self._learner.step >= self._learner.total_steps
 
     def _summarize(self) -> None:
@@ -100,14 +114,16 @@ class Driver:
             return
         metrics = self._learner.take_metrics()
         rate = (step - self._summary_step) / max(self._seconds_updating, 1e-9)
-        self._logs.add_metrics(
-            {"step": step, "phase": self._phase, "steps_per_second": rate, **metrics}
-        )
+        row = {"step": step, "phase": self._phase, "steps_per_second": rate, **metrics}
+        self._logs.add_metrics(row)
         self._summary_step, self._seconds_updating = step, 0.0
-        for warning in self._learner.agent.warnings(metrics):
-            if warning not in self._warned:
-                self._warned.add(warning)
-                console.warn(f"At step {step:,}: {warning}")
+        for text in self._learner.agent.warnings(metrics):
+            if all(text != known["text"] for known in self._warnings):
+                console.warn(f"At step {step:,}: {text}")
+                self._warnings.append({"step": step, "text": text})
+                with console.forgiving("That warning is not kept in run.json"):
+                    self._directory.update_info(warnings=self._warnings)
+        self._listeners.tell("on_summary", step, row)
 
     def _save(self) -> None:
         self._collect_scores()  # A run that resumes here cannot go back for them.
@@ -117,10 +133,11 @@ class Driver:
             keep = self._experiment.checkpoints.keep
             checkpoints.save(self._directory.checkpoints, step, self._learner.snapshot(), keep)
             self._saved_step = step
+            self._listeners.tell("on_checkpoint", step)
 
-    def _evaluate_if_due(self) -> None:
+    def _evaluate_if_due(self, *, is_last: bool = False) -> None:
         step, done = self._learner.step, self._logs.evaluations
-        due = step == self._learner.total_steps or step % self._experiment.eval_freq == 0
+        due = is_last or step == self._learner.total_steps or step % self._experiment.eval_freq == 0
         if self._scorer is None or step == 0 or not due or (done and done[-1]["step"] == step):
             return
         self._scorer.start(step, self._interrupts.check)
@@ -130,8 +147,9 @@ class Driver:
             self._scorer.finish(wait=wait)
 
     def _draw(self) -> None:
-        from tf_offrl.plots.curves import draw_curves  # Matplotlib is slow to import.
+        with console.forgiving("The curves were not drawn"):
+            from tf_offrl.plots.curves import draw_curves  # Matplotlib is slow to import.
 
-        path = self._directory.path / "curves.png"
-        draw_curves(path, self._logs.metrics, self._logs.evaluations, self._data_return)
+            path = pictures.free_path(self._directory.path / "curves.png")
+            draw_curves(path, self._logs.metrics, self._logs.evaluations, self._data_return)
         self._last_picture = time.monotonic()

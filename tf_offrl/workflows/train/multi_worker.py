@@ -13,6 +13,7 @@ from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.summary import introduce
+from tf_offrl.runs import resume
 from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import load_data, prepare_data
 from tf_offrl.training.chief import Chief, follow
@@ -26,12 +27,15 @@ from tf_offrl.workflows.train.interrupts import Interrupts
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
 
 
-def run(experiment: Experiment, dataset: Dataset | None) -> Run | None:
+def run(experiment: Experiment, dataset: Dataset | None, *, overwrite: bool = False) -> Run | None:
     experiment.require_agent()
     try:
         strategy = make_strategy("multi_worker", jit_compile=experiment.jit_compile)
         cluster = Cluster(strategy)
-        return (_follow if cluster.rank else _lead)(experiment, dataset, strategy, cluster)
+        if cluster.rank == 0:
+            return _lead(experiment, dataset, strategy, cluster, overwrite)
+        _follow(experiment, dataset, strategy, cluster)
+        return None
     except _LOST_WORKER as error:
         raise TrainingError(
             f"Lost contact with another worker: {error.message.splitlines()[0]}\n"
@@ -44,13 +48,15 @@ def _lead(
     dataset: Dataset | None,
     strategy: tf.distribute.Strategy,
     cluster: Cluster,
+    overwrite: bool,
 ) -> Run:
     with contextlib.ExitStack() as stack:
         with cluster.together():
-            claim = run_setup.claimed(experiment, experiment.dataset or "arrays")
-            experiment, directory = stack.enter_context(claim)
+            subject = experiment.dataset or "arrays"
+            claim = stack.enter_context(resume.claimed(experiment, subject, overwrite=overwrite))
+            experiment = claim.experiment
             dataset, recipe = prepare_data(experiment, dataset)
-            dataset, task = run_setup.settle_task(experiment, directory, dataset)
+            dataset, task = run_setup.settle_task(claim, dataset)
         plan = [stored_config.to_json(experiment), task.to_json(), dataset.fingerprint]
         cluster.exchange(json.dumps(plan).encode())
         with cluster.together():
@@ -65,15 +71,17 @@ def _lead(
                 seed=experiment.seed,
                 jit_compile=experiment.jit_compile,
             )
-            if not directory.has_checkpoints:
+            if not claim.resumes:
                 borrow_weights(agent, task)
         try:
-            run_setup.drive(experiment, directory, chief, task, dataset, recipe)
-        except (InputError, TrainingError, Interrupted, OSError) as error:
-            chief.dismiss(str(error))
+            finished = run_setup.drive(claim, chief, task, dataset, recipe)
+        except tf.errors.OpError:  # The others may be in the middle of an update.
+            raise
+        except (Exception, Interrupted) as error:
+            chief.dismiss(str(error) or repr(error))
             raise
         chief.dismiss()
-    return Run(directory.path)
+    return finished
 
 
 def _follow(

@@ -7,6 +7,7 @@ from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.summary import introduce
+from tf_offrl.runs import resume
 from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import prepare_data
 from tf_offrl.training.learner import Learner
@@ -19,11 +20,13 @@ def train(
     agent: AgentSettings,
     dataset: Dataset | str | os.PathLike[str],
     root_dir: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Run | Any:
-    """Trains `agent`, or resumes it if `root_dir` holds a checkpoint.
+    """Trains `agent`, or resumes it if `root_dir` holds a checkpoint and not `overwrite`.
 
-    `settings` are the other fields of gin's Experiment, such as `env_name` and `seed`.
+    `settings` are the other fields of gin's Experiment, such as `seed` and `callbacks`.
     With several workers, all but the chief return None.
     """
     given = dataset if isinstance(dataset, Dataset) else None
@@ -32,22 +35,24 @@ def train(
         "dataset": given.source if given else dataset,
         "root_dir": root_dir,
     }
-    return run_offline(Experiment(**settings), given)
+    return run_offline(Experiment(**settings), given, overwrite=overwrite)
 
 
-def run_offline(experiment: Experiment, dataset: Dataset | None = None) -> Run | None:
+def run_offline(
+    experiment: Experiment, dataset: Dataset | None = None, *, overwrite: bool = False
+) -> Run | None:
     if experiment.strategy == "multi_worker":
-        return multi_worker.run(experiment, dataset)
-    with run_setup.claimed(experiment, experiment.dataset or "arrays") as (experiment, directory):
+        return multi_worker.run(experiment, dataset, overwrite=overwrite)
+    with resume.claimed(experiment, experiment.dataset or "arrays", overwrite=overwrite) as claim:
+        experiment = claim.experiment
         strategy = make_strategy(experiment.strategy, jit_compile=experiment.jit_compile)
         dataset, recipe = prepare_data(experiment, dataset)
-        dataset, task = run_setup.settle_task(experiment, directory, dataset)
+        dataset, task = run_setup.settle_task(claim, dataset)
         agent, store = assemble(experiment, dataset, task, strategy)
-        if not directory.has_checkpoints:
+        if not claim.resumes:
             borrow_weights(agent, task)
         learner = Learner(
             agent, store, strategy, seed=experiment.seed, jit_compile=experiment.jit_compile
         )
         introduce(dataset)
-        run_setup.drive(experiment, directory, learner, task, dataset, recipe)
-    return Run(directory.path)
+        return run_setup.drive(claim, learner, task, dataset, recipe)

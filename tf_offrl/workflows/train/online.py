@@ -18,6 +18,7 @@ from tf_offrl.data.statistics import describe_task
 from tf_offrl.envs import recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.numpy_policy import CompiledPolicy
+from tf_offrl.runs import resume
 from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import find_environment
 from tf_offrl.sampling.replay import ReplayBuffer
@@ -33,6 +34,8 @@ def train_online(
     env_name: str | None = None,
     root_dir: str | os.PathLike[str] | None = None,
     online: Online | None = None,
+    *,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Run:
     """Trains `agent` in an environment. `settings` are the other fields of gin's Experiment."""
@@ -40,10 +43,10 @@ def train_online(
     if online.init_from:
         settings = Run(online.init_from).experiment.inheritable().values() | settings
     settings |= {"agent": agent, "env_name": env_name, "root_dir": root_dir, "online": online}
-    return run_online(Experiment(**settings))
+    return run_online(Experiment(**settings), overwrite=overwrite)
 
 
-def run_online(experiment: Experiment) -> Run:
+def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
     online = experiment.online
     assert online is not None
     if experiment.strategy not in ("auto", "single"):
@@ -52,14 +55,17 @@ def run_online(experiment: Experiment) -> Run:
         raise InputError("Online.eval_target needs evaluations, but n_eval_episodes is 0.")
     allow_memory_growth()
     subject = f"{experiment.env_name or experiment.dataset}-online"
-    with run_setup.claimed(experiment, subject) as (experiment, directory):
+    with resume.claimed(experiment, subject, overwrite=overwrite) as claim:
+        experiment = claim.experiment
         parent = Run(online.init_from) if online.init_from else None
+        if parent and parent.root_dir.samefile(claim.directory.path):
+            raise InputError(f"{parent.root_dir} cannot start from itself. Use another --root_dir.")
         dataset, recipe, task = _fine_tuning(experiment, parent) if parent else _warm_up(experiment)
-        task = run_setup.task_to_resume(directory, dataset, dataclasses.replace(task, online=True))
+        task = claim.task_for(dataset, dataclasses.replace(task, online=True))
         experiment.agent.check_task(task)
         agent = experiment.agent.build(task, experiment.seed)
         phases = _online_phases(agent, experiment.agent, last_only=parent is not None)
-        if parent and not directory.has_checkpoints:
+        if parent and not claim.resumes:
             _start_from(agent, parent)
         # Offline data stays whole, while a warm-up counts towards the buffer's size.
         room = max(online.buffer_size - (0 if parent else dataset.n_transitions), 1)
@@ -78,10 +84,7 @@ def run_online(experiment: Experiment) -> Run:
                 seed=experiment.seed,
                 jit_compile=experiment.jit_compile,
             )
-            run_setup.drive(
-                experiment, directory, learner, task, dataset if parent else None, recipe
-            )
-    return Run(directory.path)
+            return run_setup.drive(claim, learner, task, dataset if parent else None, recipe)
 
 
 def _warm_up(experiment: Experiment) -> tuple[Dataset, EnvRecipe, Task]:

@@ -12,6 +12,7 @@ from tf_offrl.core.variables import named_variables
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs.directory import Row
 from tf_offrl.runs.logs import Logs
+from tf_offrl.workflows.train.listeners import Listeners
 
 _MOST_SECONDS_ASIDE = 10  # A signal has to wait for an evaluation in the background.
 
@@ -22,8 +23,11 @@ class Scorer:
     The first never does: it compiles the policies, and shows how long one takes.
     """
 
-    def __init__(self, evaluator: Evaluator, trained: Agent, logs: Logs) -> None:
+    def __init__(
+        self, evaluator: Evaluator, trained: Agent, logs: Logs, listeners: Listeners
+    ) -> None:
         self._evaluator, self._trained, self._logs = evaluator, trained, logs
+        self._listeners = listeners
         self._may_overlap = evaluator.agent is not trained
         self._seconds = float("inf")
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
@@ -67,3 +71,4 @@ class Scorer:
         self._logs.add_evaluations(rows)
         scores = (f"{r['policy']} {r['return_mean']:.1f} ± {r['return_std']:.1f}" for r in rows)
         console.say(f"step {rows[0]['step']:>9,}  " + "   ".join(scores))
+        self._listeners.tell("on_evaluation", rows[0]["step"], rows)

@@ -6,6 +6,13 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "tf_offrl/__init__.py").read_text())[0]
 
+TENSORFLOW = ">=2.22,<2.23"
+
+
+def on_python_3_11(*requirements: str) -> list[str]:
+    return [f'{requirement}; python_version<"3.12"' for requirement in requirements]
+
+
 # TF-Agents' last release has no wheels past Python 3.11 and pins old packages. The bounds after
 # it are the newest releases that accept those pins; without them pip backtracks for minutes.
 TF_AGENTS = [
@@ -21,6 +28,20 @@ TF_AGENTS = [
 MUJOCO = ["mujoco>=3.2", "imageio"]
 ROBOTICS = [*MUJOCO, "gymnasium-robotics>=1.4"]
 ATARI = ["ale-py>=0.11", "opencv-python-headless"]
+# The same holds for these, whose newer releases need a newer typing-extensions.
+RAY = [
+    *on_python_3_11("ray[default]>=2.55,<2.56", "pydantic<2", "virtualenv<21.15"),
+    'ray[default]>=2.55; python_version>="3.12"',
+]
+MLFLOW = [
+    *on_python_3_11("mlflow>=3.5,<3.6", "pydantic<2", "fastapi<0.103.1", "graphene<3.4"),
+    *on_python_3_11("sqlalchemy<2.0.25", "alembic<1.15"),
+    'mlflow>=3.5; python_version>="3.12"',
+]
+WANDB = [
+    *on_python_3_11("wandb>=0.19.10,<0.20", "pydantic<2"),
+    'wandb>=0.19.10; python_version>="3.12"',
+]
 
 GIN_PACKAGES = [
     ".".join(["tf_offrl", *folder.relative_to(HERE).parts])
@@ -34,38 +55,45 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.15",
     packages=[*find_packages(include=["tf_offrl*"]), "tf_offrl.envs.physics", *GIN_PACKAGES],
     package_dir={"tf_offrl": "tf_offrl", "tf_offrl.gin_configs": "gin_configs"},
     package_data={"": ["*.gin", "*.json", "py.typed"]},
     entry_points={"console_scripts": ["tf-offrl = tf_offrl.cli.main:main"]},
     install_requires=[
-        "tensorflow>=2.22,<2.23",
+        f"tensorflow{TENSORFLOW}",
         "keras>=3.16,<4",
         "tensorflow-probability>=0.23",
         "tf-keras",  # TensorFlow Probability imports it.
-        "gin-config>=0.5",
+        "gin-config>=0.5,<0.6",  # We hand its parser's statements on one at a time.
         "gymnasium>=1.3,<2",
         "minari[hdf5,arrow,hf]>=0.5.4,<0.6",
+        "numpy>=2,<3",
+        "h5py>=3.11,<4",
+        "pyarrow>=21",
         "absl-py",
         "charset-normalizer",
         "filelock",
-        "matplotlib",
+        "matplotlib>=3.7",
         "packaging",
         "pillow",
         "psutil",
         "python-dateutil",
-        "scipy",
+        "scipy>=1.13",
+        "tabulate>=0.9",
         "tensorboard",
         "tqdm",
     ],
     extras_require={
-        "tf-agents": [f'{requirement}; python_version<"3.12"' for requirement in TF_AGENTS],
+        "tf-agents": on_python_3_11(*TF_AGENTS),
+        "gpu": [f'tensorflow[and-cuda]{TENSORFLOW}; sys_platform=="linux"'],
         "mujoco": MUJOCO,
         "robotics": ROBOTICS,
         "atari": ATARI,
-        "ray": ["ray[default]"],
+        "ray": RAY,
+        "mlflow": MLFLOW,
+        "wandb": WANDB,
         "test": ["pytest", "pytest-xdist", "hypothesis", *ROBOTICS],
-        "lint": ["ruff", "mypy", "import-linter"],
+        "lint": ["ruff", "mypy", "import-linter", "types-tabulate"],
     },
 )

@@ -15,6 +15,7 @@ from tf_offrl.base.errors import InputError
 
 FORMAT_VERSION = 1
 FAILURE_FILE = "failure.txt"  # A sweep leaves the reason here.
+SWEEP_MANIFEST = "sweep.json"
 EVENTS_SUFFIX = ".tf_offrl"
 Row = dict[str, Any]
 
@@ -136,6 +137,14 @@ class RunDirectory:
     def remove_scratch(self) -> None:
         for folder in (self.path, self.checkpoints):
             files.remove_scratch(folder)
+
+
+def read_manifest(folder: Path) -> list[str] | None:
+    """The runs of the sweep in `folder`, or None if it has no manifest of ours."""
+    stored = files.json_object_or_empty(folder / SWEEP_MANIFEST)
+    runs = stored["runs"] if list(stored) == ["runs"] else None
+    is_ours = isinstance(runs, list) and all(re.search(r"/seed\d+$", str(name)) for name in runs)
+    return runs if is_ours else None
 
 
 def list_steps(checkpoints: Path) -> list[int]:

@@ -17,7 +17,7 @@ from tf_offrl.runs.directory import RunDirectory
 
 # Settings that change what is reported or where data lies, and never what is learned. The
 # dataset is compared by its contents, since files move.
-REPORTING_SETTINGS = {
+_REPORTING_SETTINGS = {
     *("Experiment.eval_freq", "Experiment.save_freq", "Experiment.summary_freq"),
     *("Experiment.n_eval_episodes", "Experiment.trust_env_code", "Experiment.dataset"),
     *("Experiment.total_train_steps", "Checkpoints.keep", "Online.eval_target"),
@@ -140,7 +140,7 @@ def _changes(stored: Experiment, requested: Experiment) -> list[str]:
     old, new = stored.flat_values(), requested.flat_values()
     if (stored.online is None) != (requested.online is None):
         return [f"it was trained {'offline' if stored.online is None else 'online'}"]
-    ignored = {*REPORTING_SETTINGS, f"{old['Experiment.agent']}.train_steps"}
+    ignored = {*_REPORTING_SETTINGS, f"{old['Experiment.agent']}.train_steps"}
     return [
         f"{name} was {old[name]!r} and is now {new[name]!r}"
         for name in old

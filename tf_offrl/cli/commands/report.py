@@ -1,7 +1,5 @@
 """Makes tables and learning curves from any set of runs."""
 
-from pathlib import Path
-
 from absl import flags
 
 from tf_offrl.base import console, files
@@ -18,25 +16,24 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
+    from tf_offrl.workflows.report.labels import with_labels
+    from tf_offrl.workflows.report.output import write_tables
     from tf_offrl.workflows.report.results import find_results
-    from tf_offrl.workflows.report.tables import build_tables, draw_learning_curves
+    from tf_offrl.workflows.report.tables import build_tables, save_curves
 
-    results = find_results(
-        [Path(path).expanduser() for path in shared_flags.required(values, "root_dir")]
-    )
+    folders = [files.user_path(path) for path in shared_flags.required(values, "root_dir")]
+    results = with_labels(find_results(folders))
     tables = build_tables(results)
-    shown = (
-        [tables["scores"]] if values.format == "csv" else tables.values()
-    )  # CSV holds one table.
-    print("\n".join(map(FORMATS[values.format][0], shown)), end="")
-    if "problems" in tables:
-        console.warn(f"{len(tables['problems'].rows)} runs have no result, and count as missing.")
     if values.output:
-        folder = Path(values.output).expanduser()
-        for render, suffix in FORMATS.values():
-            for name, table in tables.items():
-                files.write_text(folder / f"{name}{suffix}", render(table))
-            if "problems" not in tables:
-                (folder / f"problems{suffix}").unlink(missing_ok=True)
-        draw_learning_curves(folder / "curves.png", results)
-        console.say(f"Saved the tables and curves.png in {folder}")
+        write_tables(files.user_path(values.output), tables)
+    # CSV holds one table.
+    shown = [tables["scores"]] if values.format == "csv" else tables.values()
+    print("\n".join(FORMATS[values.format][0](table) for table in shown if table.rows), end="")
+    if n_missing := len(tables["problems"].rows):
+        console.warn(f"{n_missing} runs have no result, and count as missing.")
+    if n_warned := sum(bool(result.warnings) for result in results):
+        console.warn(f"{n_warned} runs were warned of during training.")
+    if values.output:
+        with console.forgiving("The curves were not drawn"):
+            save_curves(files.user_path(values.output) / "curves.png", results)
+        console.say(f"Saved the report in {values.output}")

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,25 @@ from typing import Any
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
-from tf_offrl.runs.directory import FAILURE_FILE, Row, RunDirectory, read_rows
-from tf_offrl.runs.resume import REPORTING_SETTINGS
+from tf_offrl.runs.directory import (
+    FAILURE_FILE,
+    SWEEP_MANIFEST,
+    Row,
+    RunDirectory,
+    default_rows,
+    read_manifest,
+    read_rows,
+)
 
+# Shown in a dataset's label, or no part of a result.
 _NOT_PART_OF_A_METHOD = {
-    *REPORTING_SETTINGS,
-    "Experiment.seed",
-    "Experiment.env_name",
-    "Experiment.strategy",
+    *("Experiment.seed", "Experiment.dataset", "Experiment.env_name"),
+    *("Experiment.trust_env_code", "Experiment.total_train_steps"),
+}
+# These leave a run's last score as it is, so they do not keep seeds apart.
+_DETAILS = {
+    *("Experiment.eval_freq", "Experiment.save_freq", "Experiment.summary_freq"),
+    *("Experiment.strategy", "Experiment.streaming", "Checkpoints.keep"),
 }
 
 
@@ -31,11 +43,16 @@ class Result:
     agent: str
     seed: int | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
     curve: Sequence[Row] = ()
     data_return: float | None = None
     references: Sequence[float] | None = None
     problem: str | None = None
-    source: tuple[Any, ...] = ()
+    warnings: Sequence[tuple[int, str]] = ()
+    source: str | None = None
+    fingerprint: str | None = None
+    env_id: str | None = None
+    env_options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def find_results(folders: Sequence[Path]) -> list[Result]:
@@ -43,13 +60,26 @@ def find_results(folders: Sequence[Path]) -> list[Result]:
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}.")
-        found = [path.parent for name in ("run.json", FAILURE_FILE) for path in folder.rglob(name)]
-        for manifest in folder.rglob("sweep.json"):
-            found += [manifest.parent / name for name in files.read_json_object(manifest)["runs"]]
+        found = _roots_within(folder)
         roots |= {root.resolve(): root for root in sorted(found)}
     if not roots:
         raise InputError(f"There are no runs under {', '.join(map(str, folders))}.")
-    return _with_labels(_with_newer_defaults([_read(root) for root in roots.values()]))
+    return _with_newer_defaults([_read(root) for root in roots.values()])
+
+
+def _roots_within(folder: Path) -> list[Path]:
+    found, seen = [], set()
+    for parent, children, names in os.walk(folder, followlinks=True):
+        path = Path(parent)
+        if path.resolve() in seen or path.name.startswith(files.SCRATCH_PREFIX):
+            children.clear()
+            continue
+        seen.add(path.resolve())
+        if "run.json" in names or FAILURE_FILE in names:
+            found.append(path)
+        if SWEEP_MANIFEST in names:
+            found += [path / name for name in read_manifest(path) or ()]
+    return found
 
 
 def _read(root: Path) -> Result:
@@ -59,42 +89,62 @@ def _read(root: Path) -> Result:
     if not (root / "run.json").exists():
         return dataclasses.replace(unplaced, problem=reason or "not started")
     try:
-        info, config, rows = (
-            directory.read_info(),
-            directory.read_config(),
-            read_rows(directory.evaluations),
-        )
+        info, config = directory.read_info(), directory.read_config()
         experiment, data = config["Experiment"], info["dataset"] or {}
-        curve = [row for row in rows if row["policy"] == rows[0]["policy"]]
-        env_id = json.loads(info["env_spec"])["id"] if info["env_spec"] else None
-        source = data.get("source") or env_id or "arrays"
-        if not (directory.has_finished()):
+        curve, spec = default_rows(read_rows(directory.evaluations)), info["env_spec"]
+        env = json.loads(spec) if spec else {}
+        source = data.get("source") or env.get("id") or "arrays"
+        if directory.has_finished():  # Then a failure was only that of a later attempt.
+            reason = None if curve else "has no evaluations"
+        else:
             reason = reason or "unfinished"
-        elif not curve:
-            reason = "has no evaluations"
+        # Each seed keeps its own subsample, and 1.0.0 did not record what that was drawn from.
+        fingerprint = None if experiment["n_train"] else data.get("fingerprint")
+        if "whole_fingerprint" in data:
+            fingerprint = data["whole_fingerprint"] or data["fingerprint"]
         return Result(
             root,
             Path(source).name if Path(source).is_absolute() else source,
             experiment["agent"],
             experiment["seed"],
-            _method(config),
+            _method(config) | ({"stopped_early": True} if "stopped_at" in info else {}),
+            _details(config) | {"first_train_steps": info.get("first_train_steps")},
             curve,
             data.get("return_mean"),
             info["reference_scores"],
             reason,
-            (source, env_id),
+            [(warning["step"], warning["text"]) for warning in info.get("warnings", ())],
+            source,
+            fingerprint,
+            env.get("id"),
+            _env_options(env),
         )
-    except (InputError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         return dataclasses.replace(unplaced, problem=f"unreadable: {error}")
 
 
-def _method(config: dict[str, Any]) -> dict[str, Any]:
-    return {
+def _flat(config: dict[str, Any]) -> dict[str, Any]:
+    sections = {section: values for section, values in config.items() if isinstance(values, dict)}
+    return {"agent_module": config.get("agent_module")} | {
         f"{section}.{name}": value
-        for section, values in config.items()
-        if isinstance(values, dict) and section != "TableColumns"
+        for section, values in sections.items()
         for name, value in values.items()
-        if f"{section}.{name}" not in _NOT_PART_OF_A_METHOD
+    }
+
+
+def _method(config: dict[str, Any]) -> dict[str, Any]:
+    left_out = _NOT_PART_OF_A_METHOD | _DETAILS
+    return {name: value for name, value in _flat(config).items() if name not in left_out}
+
+
+def _details(config: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in _flat(config).items() if name in _DETAILS}
+
+
+def _env_options(env: dict[str, Any]) -> dict[str, Any]:
+    arguments = {k: v for k, v in (env.get("kwargs") or {}).items() if k != "render_mode"}
+    return arguments | {
+        name: env[name] for name in ("max_episode_steps", "additional_wrappers") if env.get(name)
     }
 
 
@@ -109,42 +159,8 @@ def _with_newer_defaults(results: list[Result]) -> list[Result]:
             with contextlib.suppress(InputError):
                 stored = RunDirectory(result.root_dir).read_config()
                 config = stored_config.to_json(stored_config.from_json(stored, result.root_dir))
-                return dataclasses.replace(result, settings=_method(json.loads(json.dumps(config))))
+                settings = _method(json.loads(json.dumps(config)))
+                return dataclasses.replace(result, settings=settings | result.settings)
         return result
 
     return [completed(result) for result in results]
-
-
-def _with_labels(results: list[Result]) -> list[Result]:
-    """Runs are pooled only if nothing but the seed differs, so labels show whatever else does."""
-    sources: dict[str, set[tuple[Any, ...]]] = collections.defaultdict(set)
-    values = collections.defaultdict(set)
-    for result in results:
-        sources[result.dataset] |= {result.source} - {()}
-        for name in {
-            name for other in results if other.agent == result.agent for name in other.settings
-        }:
-            if result.settings:
-                values[result.agent, result.dataset, name].add(repr(result.settings.get(name)))
-    varying = {(agent, name) for (agent, _, name), seen in values.items() if len(seen) > 1}
-
-    def labelled(result: Result) -> Result:
-        shown = [
-            f"{n.partition('.')[2]}={v}"
-            for n, v in result.settings.items()
-            if (result.agent, n) in varying
-        ]
-        agent = f"{result.agent} ({', '.join(shown)})" if shown else result.agent
-        ambiguous = len(sources[result.dataset]) > 1 and result.source
-        dataset = f"{result.source[0]} in {result.source[1]}" if ambiguous else result.dataset
-        return dataclasses.replace(result, agent=agent, dataset=dataset)
-
-    results = [labelled(result) for result in results]
-    # A run that left no settings takes the labels of its neighbours in the sweep.
-    by_folder = {result.root_dir.parent: result for result in results if result.settings}
-    return [
-        result
-        if result.settings or (sibling := by_folder.get(result.root_dir.parent)) is None
-        else dataclasses.replace(result, agent=sibling.agent, dataset=sibling.dataset)
-        for result in results
-    ]

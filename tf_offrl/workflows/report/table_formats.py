@@ -6,6 +6,8 @@ import io
 import re
 from collections.abc import Callable
 
+from tabulate import tabulate
+
 Cell = str | int | float | None
 
 _LATEX = {
@@ -33,6 +35,8 @@ class Table:
 
 
 def to_markdown(table: Table) -> str:
+    """Unpadded, unlike tabulate's, so that a long label changes one line of a stored report."""
+
     def escape(text: str) -> str:
         return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
@@ -45,14 +49,15 @@ def to_latex(table: Table) -> str:
     def escape(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)
 
-    def line(row: list[Cell] | list[str]) -> str:
-        return " & ".join(_show(cell, escape) for cell in row) + r" \\"
-
-    columns = "".join("l" if table.is_text(column) else "r" for column in range(len(table.header)))
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape(table.caption)}}}"]
-    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline", line(table.header), r"\hline"]
-    lines += [*map(line, table.rows), r"\hline", r"\end{tabular}", r"\end{table}"]
-    return "\n".join(lines) + "\n"
+    body = tabulate(
+        [[_show(cell, escape) for cell in row] for row in table.rows],
+        [escape(name) for name in table.header],
+        "latex_raw",
+        colalign=["left" if table.is_text(i) else "right" for i in range(len(table.header))],
+        disable_numparse=True,
+    )
+    caption = rf"\caption{{{escape(table.caption)}}}"
+    return "\n".join([r"\begin{table}", r"\centering", caption, body, r"\end{table}"]) + "\n"
 
 
 def to_csv(table: Table) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_offrl.evaluation.statistics import interquartile_mean
-from tf_offrl.plots.panels import panels
+from tf_offrl.plots.study import draw_study
 from tf_offrl.workflows.report.results import Result
 from tf_offrl.workflows.report.table_formats import Cell, Table
 
@@ -16,44 +16,23 @@ _Groups = dict[tuple[str, str], list[Result]]
 
 def build_tables(results: Sequence[Result]) -> dict[str, Table]:
     groups = _grouped(results)
-    tables = {
+    return {
         "scores": _scores(groups),
         "overall": _overall(groups),
         "problems": _problems(results),
+        "warnings": _warnings(results),
     }
-    return {name: table for name, table in tables.items() if table.rows}
 
 
-def draw_learning_curves(path: Path, results: Sequence[Result]) -> None:
+def save_curves(path: Path, results: Sequence[Result]) -> None:
     groups = {key: done for key, runs in _grouped(results).items() if (done := _finished(runs))}
-    datasets = list(dict.fromkeys(dataset for dataset, _ in groups))
-    agents = sorted({agent for _, agent in groups})
-    if not datasets:
-        return
-    title = "Mean over seeds, with a band from the lowest seed to the highest"
-    with panels(path, len(datasets), columns=2, size=(6.2, 3.8), title=title) as axes:
-        for (dataset, agent), runs in groups.items():
-            panel, index = axes[datasets.index(dataset)], agents.index(agent)
-            by_step = [{row["step"]: row["return_mean"] for row in run.curve} for run in runs]
-            steps = sorted(set.intersection(*map(set, by_step)))
-            returns = np.array([[curve[step] for step in steps] for curve in by_step])
-            style = {"marker": ".s^"[index // 10 % 3], "color": f"C{index % 10}"}
-            panel.plot(steps, returns.mean(axis=0), label=agent, **style)
-            panel.fill_between(
-                steps, returns.min(axis=0), returns.max(axis=0), color=style["color"], alpha=0.12
-            )
-        for dataset, panel in zip(datasets, axes, strict=True):
-            data = [
-                run.data_return
-                for run in results
-                if run.dataset == dataset and run.data_return is not None
-            ]
-            if data:
-                panel.axhline(
-                    np.median(data), color="black", linestyle="--", linewidth=1, label="the data"
-                )
-            panel.set(title=dataset, xlabel="updates", ylabel="return")
-            panel.legend(fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5))
+    curves = {key: [run.curve for run in runs] for key, runs in groups.items()}
+    logged = collections.defaultdict(list)
+    for run in results:
+        if run.data_return is not None:
+            logged[run.dataset].append(run.data_return)
+    if curves:
+        draw_study(path, curves, {name: float(np.median(some)) for name, some in logged.items()})
 
 
 def _grouped(results: Sequence[Result]) -> _Groups:
@@ -164,3 +143,10 @@ def _overall(groups: _Groups) -> Table:
 def _problems(results: Sequence[Result]) -> Table:
     rows: list[list[Cell]] = [[str(run.root_dir), run.problem] for run in results if run.problem]
     return Table("Runs with no result.", ["run", "why"], rows)
+
+
+def _warnings(results: Sequence[Result]) -> Table:
+    rows: list[list[Cell]] = [
+        [str(run.root_dir), step, text] for run in results for step, text in run.warnings
+    ]
+    return Table("What the agents warned of during training.", ["run", "step", "warning"], rows)

@@ -4,6 +4,8 @@ import difflib
 import os
 from collections.abc import Iterable
 
+INTERRUPTED_STATUS = 130  # How a sweep's worker says that it was stopped, and did not fail.
+
 
 class InputError(ValueError):
     """The user's data, settings or files are at fault. The message names the cause."""

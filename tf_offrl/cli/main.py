@@ -1,11 +1,12 @@
 """The tf-offrl command: choosing a subcommand, and turning errors into exit statuses."""
 
 import importlib
+import io
 import os
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from absl import flags
@@ -29,14 +30,24 @@ COMMANDS = {
 
 def main(command: str | None = None) -> NoReturn:
     """The entry point of `tf-offrl`, and with a `command`, of its script in run/."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that clean-ups run.
+    prepare_process()
     sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
 
 
+def prepare_process() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that clean-ups run.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be valid text.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def run(arguments: Sequence[str]) -> int:
+    return status_of(lambda: _dispatch(arguments))
+
+
+def status_of(work: Callable[[], None], if_interrupted: int = 1) -> int:
     try:
-        _dispatch(arguments)
+        work()
     except InputError as error:
         console.say(f"Error: {error}")
         return 2
@@ -45,7 +56,7 @@ def run(arguments: Sequence[str]) -> int:
         return 1
     except KeyboardInterrupt as interrupt:
         console.say(str(interrupt) or "Stopped.")
-        return 1
+        return if_interrupted
     return 0
 
 

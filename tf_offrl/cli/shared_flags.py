@@ -2,13 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from tf_offrl.base import files, pictures
 from tf_offrl.base.errors import InputError
 from tf_offrl.runs.directory import RunDirectory
+
+if TYPE_CHECKING:
+    from tf_offrl.runs.run import Run
 
 # Each of these is shorthand for the Experiment setting of its name.
 _EXPERIMENT_FLAGS = {
@@ -21,7 +24,7 @@ _EXPERIMENT_FLAGS = {
     "total_train_steps": (flags.DEFINE_integer, "Scales every phase, or lengthens a resumed run."),
     "trust_env_code": (
         flags.DEFINE_boolean,
-        "Run unregistered environment code that a file names.",
+        "Run the code that a run, a dataset or a gin file in one names.",
     ),
 }
 
@@ -29,7 +32,7 @@ _EXPERIMENT_FLAGS = {
 def define_gin(values: flags.FlagValues, *experiment_flags: str) -> None:
     flags.DEFINE_multi_string("gin_file", [], "A gin file. Repeatable; later wins.", values)
     flags.DEFINE_multi_string("gin_bindings", [], "Name.setting=value. Wins over files.", values)
-    for name in experiment_flags:
+    for name in dict.fromkeys([*experiment_flags, "trust_env_code"]):
         define(values, name)
 
 
@@ -75,6 +78,12 @@ def required(values: flags.FlagValues, name: str) -> Any:
     if not values[name].value:
         raise InputError(f"--{name} is required. {values[name].help.splitlines()[0].rstrip(';')}")
     return values[name].value
+
+
+def open_run(values: flags.FlagValues, root_dir: str) -> "Run":
+    from tf_offrl.runs.run import Run
+
+    return Run(root_dir, trust_env_code=bool(values.trust_env_code))
 
 
 def existing_run(root_dir: str) -> str:

@@ -48,7 +48,7 @@ class Experiment(Settings):
     save_freq: int = setting(20_000, "Updates between checkpoints.", at_least=1)
     summary_freq: int = setting(500, "Updates between rows of metrics.", at_least=1)
     n_eval_episodes: int = setting(20, "Episodes an evaluation; 0 turns it off.", at_least=0)
-    trust_env_code: bool = setting(False, "Run unregistered environment code that data names.")
+    trust_env_code: bool = setting(False, "Run the code that a dataset or a run names.")
     strategy: str = setting(
         "auto", "Which devices train.", choices=("auto", "single", "mirrored", "multi_worker")
     )

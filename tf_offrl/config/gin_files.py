@@ -1,10 +1,15 @@
-"""Finding gin files: as given, beside the file that includes them, or among the packaged ones."""
+"""Finding gin files: beside the including file, as given, or among the packaged ones."""
 
+from collections.abc import Collection
 from pathlib import Path
 
-from tf_offrl.base.errors import InputError, suggestion
+import charset_normalizer
+
+from tf_offrl.base import files
+from tf_offrl.base.errors import InputError, did_you_mean
 
 _PACKAGE = Path(__file__).parent.parent
+_ENCODINGS = ["utf_8", "utf_16"]
 
 
 def packaged_folder() -> Path:
@@ -13,24 +18,18 @@ def packaged_folder() -> Path:
     return inside if inside.is_dir() else _PACKAGE.parent / "gin_configs"
 
 
-def find(name: str, beside: Path = Path()) -> Path:
-    given = Path(name).expanduser()
+def find(name: str, beside: Path = Path(), including: Collection[Path] = ()) -> Path:
+    """The files in `including` come last, so that `bc.gin` can build on the packaged `bc.gin`."""
+    given, folder = files.user_path(name), packaged_folder()
     within = Path(*given.parts[1:]) if given.parts[:1] == ("gin_configs",) else given
-    for path in (beside / given, packaged_folder() / within):
-        if path.is_file():
-            return path
-    folder = packaged_folder()
+    if found := [path for path in (beside / given, given, folder / within) if path.is_file()]:
+        return min(found, key=lambda path: path.resolve() in including)
     known = [f"gin_configs/{path.relative_to(folder).as_posix()}" for path in folder.rglob("*.gin")]
-    hint = suggestion(name, known)
-    raise InputError(
-        f"There is no gin file {name}. {hint if hint.startswith('Did') else ''}".strip()
-    )
+    raise InputError(f"There is no gin file {name}. {did_you_mean(name, known)}".strip())
 
 
 def read(path: Path) -> str:
-    try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read the gin file {path}: {error}") from error
-    return text.replace("\r\n", "\n")
+    text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10).best()
+    if text is None:
+        raise InputError(f"The gin file {path} is not text. Save it as UTF-8.")
+    return str(text).replace("\r\n", "\n")

@@ -2,25 +2,27 @@
 
 import contextlib
 import dataclasses
-import importlib
-import os
+import re
 import sys
 import tokenize
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import gin
 from gin import config_parser
 
-from tf_offrl.agents import AGENT_MODULES
+from tf_offrl.base import console
 from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.base.settings import Settings
-from tf_offrl.config import gin_files
+from tf_offrl.callbacks import Callback
+from tf_offrl.config import consent, gin_files
 from tf_offrl.config.experiment import NESTED_SECTIONS, Experiment
-from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.config.gin_bindings import Binding, is_subclass, refuse_unread
+from tf_offrl.config.gin_names import Names
 
 _COMMAND_LINE = "--gin_bindings"
+_CONSENT = re.compile(r"\s*([\w.]+\.)?Experiment\.trust_env_code\s*=\s*True\s*")
 _Section = TypeVar("_Section", bound=Settings)
 
 
@@ -33,10 +35,26 @@ def parse(
     base: str = "",
 ) -> Experiment:
     """Later sources win: `base`, files, bindings, then `flags`, which maps gin names to values."""
-    with _reading([Experiment, *NESTED_SECTIONS.values()], files, bindings, base) as reader:
-        for name, value in (flags or {}).items():
+    return parse_and_flatten(files, bindings, flags, online=online, base=base)[0]
+
+
+def parse_and_flatten(
+    files: Sequence[str] = (),
+    bindings: Sequence[str] = (),
+    flags: Mapping[str, Any] | None = None,
+    *,
+    online: bool = False,
+    base: str = "",
+) -> tuple[Experiment, str]:
+    """Also gives all the statements that counted as one text, for another process to read."""
+    flags = flags or {}
+    trusted = flags.get("Experiment.trust_env_code", any(map(_CONSENT.fullmatch, bindings)))
+    sections = [Experiment, *NESTED_SECTIONS.values()]
+    with _reading(sections, trusted, flags.get("Experiment.dataset")) as reader:
+        reader.read_all(base, files, bindings)
+        for name, value in flags.items():
             selector, parameter = name.split(".")
-            reader.bind(selector, parameter, value, "a flag")
+            reader.bind("", selector, parameter, value, "a flag")
         nested = {
             field: reader.build(section)
             for field, section in NESTED_SECTIONS.items()
@@ -44,32 +62,27 @@ def parse(
         }
         experiment = reader.build(Experiment, **nested)
         agent = type(experiment.agent).__name__ if experiment.agent else "not chosen"
-        reader.refuse_unused(experiment.sections(), f"the agent is {agent}")
-    return experiment
+        reader.refuse_unused(f"the agent is {agent}")
+        reader.refuse_foreign_environment(experiment.env_name)
+        return experiment, "\n".join(reader.statements) + "\n"
 
 
 def parse_section(
-    section: type[_Section], files: Sequence[str], bindings: Sequence[str]
+    section: type[_Section], files: Sequence[str], bindings: Sequence[str], *, trusted: bool = False
 ) -> _Section:
     """For a command that has one group of settings, and no agent."""
-    with _reading([section], files, bindings) as reader:
-        reader.refuse_unused([section.__name__], f"this command reads only {section.__name__}")
-        return reader.build(section)
+    with _reading([section], trusted, None) as reader:
+        reader.read_all("", files, bindings)
+        settings = reader.build(section)
+        reader.refuse_unused(f"this command reads only {section.__name__}")
+        return settings
 
 
 @contextlib.contextmanager
-def _reading(
-    sections: Sequence[type], files: Sequence[str], bindings: Sequence[str], base: str = ""
-) -> Iterator["_Reader"]:
+def _reading(sections: Sequence[type], trusted: bool, dataset: str | None) -> Iterator["_Reader"]:
     gin.clear_config()
     try:
-        reader = _Reader(sections)
-        reader.read(base, "the run's settings")
-        for name in files:
-            reader.read_file(gin_files.find(name))
-        for binding in bindings:
-            reader.read(binding.strip(), _COMMAND_LINE)
-        yield reader
+        yield _Reader(Names(sections), trusted, dataset)
     finally:
         gin.clear_config()
 
@@ -77,23 +90,85 @@ def _reading(
 class _Reader(gin.config.ParserDelegate):
     """Hands statements to gin one at a time, checking each name first."""
 
-    def __init__(self, sections: Sequence[type]) -> None:
+    def __init__(self, names: Names, has_consent: bool, dataset: str | None) -> None:
         super().__init__()
-        self._classes = {section.__name__: section for section in sections}
-        self._bound: list[tuple[str, str, str]] = []
-        self._referenced: set[str] = set()
+        self.statements: list[str] = []
+        self._names, self._has_consent, self._dataset = names, has_consent, dataset
+        self._bindings: list[Binding] = []
+        self._references: list[Any] = []  # Those of the statement being read.
         self._macros_set: dict[str, str] = {}
         self._macros_used: set[str] = set()
         self._open_files: list[Path] = []
+        self._is_trusted = True  # Not within someone else's file, or one that it includes.
 
-    def read_file(self, path: Path) -> None:
+    def read_all(self, base: str, files: Sequence[str], bindings: Sequence[str]) -> None:
+        self._read(base, "the run's settings")
+        for name in files:
+            self._read_file(gin_files.find(name))
+        for binding in bindings:
+            self._read(binding.strip(), _COMMAND_LINE)
+
+    def bind(self, scope: str, selector: str, parameter: str, value: Any, place: str) -> None:
+        named = self._names.find(selector, trusted=self._is_trusted)
+        target = named.configurable
+        if is_subclass(target, Settings):
+            _require_setting(target, parameter)
+        if is_subclass(target, Experiment) and not self._is_trusted:
+            if parameter == "callbacks":
+                raise _foreign(f"would run the callbacks {value!r}")
+            if parameter == "trust_env_code":
+                if value is not False:
+                    console.warn(f"{place} is ignored: this file cannot give itself trust.")
+                return
+        is_from_file = not place.startswith(_COMMAND_LINE)
+        binding = Binding(
+            scope, target, parameter, value, place, is_from_file, self._is_trusted, self._references
+        )
+        gin.bind_parameter((scope, named.selector, parameter), binding)
+        self._bindings.append(binding)
+        self.statements.append(f"{_scoped(scope, named.selector)}.{parameter} = {value!r}")
+
+    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
+        scope, _, selector = scoped_selector.rpartition("/")
+        named = self._names.find(selector, trusted=self._is_trusted)
+        self._references.append(named.configurable)
+        evaluate = evaluate or is_subclass(named.configurable, Settings, Callback)
+        return super().configurable_reference(_scoped(scope, named.selector), evaluate)
+
+    def macro(self, name: str) -> Any:
+        self._macros_used.add(name)
+        return super().macro(name)
+
+    def build(self, section: type[_Section], **given: Any) -> _Section:
+        with _blaming(None):
+            return self._names.find(section.__name__, trusted=True).configurable(**given)
+
+    def refuse_unused(self, reason: str) -> None:
+        for name, place in self._macros_set.items():
+            if name not in self._macros_used:
+                raise InputError(f"{place}: nothing uses {name}. A setting is written Name.{name}.")
+        refuse_unread(self._bindings, reason)
+
+    def refuse_foreign_environment(self, env_name: str | None) -> None:
+        """Gymnasium imports the module in `module:Id-v0`."""
+        module = (env_name or "").rpartition(":")[0]
+        for binding in self._bindings:
+            is_source = binding.was_read and binding.parameter == "env_name"
+            if is_source and not binding.is_trusted and module and module not in sys.modules:
+                raise InputError(f"{binding.place}: {_foreign(f'would import {module}')}")
+
+    def _read_file(self, path: Path) -> None:
         if path.resolve() in self._open_files:
             raise InputError(f"{path} includes itself.")
+        was_trusted = self._is_trusted
+        if not self._has_consent and consent.foreign_folder(path, self._dataset):
+            self._is_trusted = False
         self._open_files.append(path.resolve())
-        self.read(gin_files.read(path), str(path), path.parent)
+        self._read(gin_files.read(path), str(path), path.parent)
         self._open_files.pop()
+        self._is_trusted = was_trusted
 
-    def read(self, text: str, origin: str, folder: Path = Path()) -> None:
+    def _read(self, text: str, origin: str, folder: Path = Path()) -> None:
         def place(line: int | None) -> str:
             return f"{origin}={text!r}" if origin == _COMMAND_LINE else f"{origin}, line {line}"
 
@@ -101,6 +176,7 @@ class _Reader(gin.config.ParserDelegate):
             for statement in config_parser.ConfigParser(text, self):
                 with _blaming(place(statement.location.line_num)):
                     self._apply(statement, place(statement.location.line_num), folder)
+                self._references = []
         except InputError as error:  # Gin appends lines of its own to errors in references.
             raise InputError(str(error).splitlines()[0]) from None
         except (SyntaxError, tokenize.TokenError) as error:
@@ -110,89 +186,50 @@ class _Reader(gin.config.ParserDelegate):
                 "Write Name.setting=value, with text in quotes."
             ) from error
 
-    def bind(self, selector: str, parameter: str, value: Any, place: str) -> None:
-        name = selector.rpartition(".")[2]
-        target = self._configurable(selector)
-        if dataclasses.is_dataclass(target):
-            known = [field.name for field in dataclasses.fields(target)]
-            if target is Experiment:
-                known = [field for field in known if field not in NESTED_SECTIONS]
-            if parameter not in known:
-                raise InputError(
-                    f"{name} has no setting {parameter!r}. {suggestion(parameter, known)}"
-                )
-        gin.bind_parameter(("", selector, parameter), value)
-        self._bound.append((name, parameter, place))
-
-    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
-        _refuse_scope(scoped_selector.rpartition("/")[0])
-        target = self._configurable(scoped_selector)
-        is_settings = isinstance(target, type) and issubclass(target, Settings)
-        if not is_settings:
-            self._referenced.add(scoped_selector.rpartition(".")[2])
-        return super().configurable_reference(scoped_selector, evaluate or is_settings)
-
-    def macro(self, name: str) -> Any:
-        self._macros_used.add(name)
-        return super().macro(name)
-
-    def build(self, section: type[_Section], **given: Any) -> _Section:
-        with _blaming(None):
-            return gin.get_configurable(self._configurable(section.__name__))(**given)
-
-    def refuse_unused(self, used: Collection[str], reason: str) -> None:
-        for name, place in self._macros_set.items():
-            if name not in self._macros_used:
-                raise InputError(f"{place}: nothing uses {name}. A setting is written Name.{name}.")
-        for name, parameter, place in self._bound:
-            # One gin file may serve both offline and online training.
-            excused = name == "Online" and not place.startswith(_COMMAND_LINE)
-            if name not in used and name not in self._referenced and not excused:
-                why = "this run is offline" if name == "Online" else reason
-                raise InputError(f"{place}: {name}.{parameter} has no effect, because {why}.")
-
     def _apply(self, statement: Any, place: str, folder: Path) -> None:
         if isinstance(statement, config_parser.IncludeStatement):
-            self.read_file(gin_files.find(statement.filename, folder))
+            self._read_file(gin_files.find(statement.filename, folder, self._open_files))
         elif isinstance(statement, config_parser.ImportStatement):
-            self._import(statement.module, folder)
+            self._import(statement, folder)
+        elif isinstance(statement, config_parser.BindingStatement) and statement.arg_name:
+            self.bind(
+                statement.scope, statement.selector, statement.arg_name, statement.value, place
+            )
         elif isinstance(statement, config_parser.BindingStatement):
-            _refuse_scope(statement.scope)
-            if statement.arg_name:
-                self.bind(statement.selector, statement.arg_name, statement.value, place)
-            else:
-                gin.bind_parameter((statement.selector, "gin.macro", "value"), statement.value)
-                self._macros_set[statement.selector] = place
+            name = _scoped(statement.scope, statement.selector)
+            gin.bind_parameter((name, "gin.macro", "value"), statement.value)
+            self._macros_set[name] = place
+            self.statements.append(f"{name} = {statement.value!r}")
 
-    def _import(self, name: str, folder: Path) -> None:
-        sys.path.extend(p for p in (os.getcwd(), str(folder.resolve())) if p not in sys.path)
-        try:
-            module = importlib.import_module(name)
-        except ImportError as error:
-            raise InputError(f"Cannot import {name}: {error}") from error
-        for value in vars(module).values():
-            if isinstance(value, type) and issubclass(value, AgentSettings):
-                self._classes.setdefault(value.__name__, value)
-
-    def _configurable(self, selector: str) -> Any:
-        """Agents are imported on demand, because importing one imports TensorFlow."""
-        name = selector.rpartition(".")[2]
-        if name in AGENT_MODULES and name not in self._classes:
-            self._classes[name] = getattr(importlib.import_module(AGENT_MODULES[name]), name)
-        target = self._classes.get(name)
-        try:
-            registered = gin.get_configurable(target or selector)
-        except ValueError:
-            if target is None:
-                hint = suggestion(name, {*self._classes, *AGENT_MODULES})
-                raise InputError(f"Nothing is called {name}. {hint}") from None
-            return gin.register(target)
-        return target or registered
+    def _import(self, statement: config_parser.ImportStatement, folder: Path) -> None:
+        module = statement.module
+        if module == "__gin__.dynamic_registration":  # An imported module's names always work.
+            return
+        if self._is_trusted:
+            consent.allow_imports_from(Path(), folder, trusted=self._has_consent)
+        elif module not in sys.modules:
+            raise _foreign(f"would import {module}")
+        called = statement.bound_name() if statement.alias or statement.is_from else module
+        self._names.add_import(module, called, trusted=self._is_trusted)
+        self.statements.append(f"import {module}")
 
 
-def _refuse_scope(scope: str) -> None:
-    if scope:
-        raise InputError(f"The scope {scope}/ has no effect: no setting is scoped. Remove it.")
+def _scoped(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+def _foreign(deed: str) -> InputError:
+    return InputError(
+        f"This file comes from a run's or a dataset's folder, and {deed}. {consent.REMEDY}"
+    )
+
+
+def _require_setting(section: Any, parameter: str) -> None:
+    nested = NESTED_SECTIONS if issubclass(section, Experiment) else ()
+    known = [field.name for field in dataclasses.fields(section) if field.name not in nested]
+    if parameter not in known:
+        hint = suggestion(parameter, known)
+        raise InputError(f"{section.__name__} has no setting {parameter!r}. {hint}")
 
 
 @contextlib.contextmanager
@@ -201,7 +238,7 @@ def _blaming(place: str | None) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError) as error:
-        message = str(error).splitlines()[0]
-        if "macro()" in message:
+        message = str(error).partition("\n")[0]
+        if "macro()" in message:  # Gin has no error of its own for this.
             message = "A %macro is used but never given a value."
         raise InputError(f"{place}: {message}" if place else message) from None

@@ -4,14 +4,15 @@ import dataclasses
 import importlib
 import importlib.machinery
 import importlib.util
-import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.base.errors import InputError
+from tf_offrl.config import consent
 from tf_offrl.config.experiment import NESTED_SECTIONS, Experiment
 from tf_offrl.core.agent_settings import AgentSettings
 
@@ -40,10 +41,13 @@ def to_json(experiment: Experiment) -> dict[str, Any]:
     return {"agent_module": _foreign_module(experiment.agent), **experiment.plain_values()}
 
 
-def from_json(stored: dict[str, Any], root_dir: Path) -> Experiment:
+def from_json(stored: dict[str, Any], root_dir: Path, *, trusted: bool = False) -> Experiment:
+    """A stored run can neither give itself trust nor name callbacks."""
+    if trusted:
+        consent.allow_imports_from(Path(), root_dir, trusted=True)
     try:
-        values = dict(stored["Experiment"])
-        agent_class = _agent_class(values["agent"], stored["agent_module"], root_dir)
+        values = {**stored["Experiment"], "trust_env_code": trusted, "callbacks": ()}
+        agent_class = _agent_class(values["agent"], stored["agent_module"], root_dir, trusted)
         values["agent"] = agent_class(**stored[values["agent"]])
         for field, section in NESTED_SECTIONS.items():
             if section.__name__ in stored:
@@ -58,24 +62,58 @@ def _foreign_module(agent: AgentSettings) -> str | None:
     return None if module.startswith("tf_offrl.agents.") else module
 
 
-def _agent_class(name: str, module: str | None, root_dir: Path) -> type[AgentSettings]:
+def unreachable_classes(experiment: Experiment) -> list[str]:
+    """The user's classes that no other process could import."""
+    agent = type(experiment.agent)
+    is_unreachable = agent.__module__ == "__main__" or "<locals>" in agent.__qualname__
+    return [agent.__name__] if is_unreachable else []
+
+
+def _agent_class(name: str, module: str | None, root_dir: Path, trusted: bool) -> Any:
     if module is None:
-        module = AGENT_MODULES[name]
-    elif module not in sys.modules and not _defines_agent(module, name, root_dir):
+        return getattr(importlib.import_module(AGENT_MODULES[name]), name)
+    if module not in sys.modules and not (trusted or _defines_agent(module, name, root_dir)):
         raise InputError(
-            f"{root_dir} was trained with {name} from the module {module}, which is not found. "
-            "Run from its folder, or add that folder to PYTHONPATH."
+            f"{root_dir} was trained with {name} from the module {module}, which is not found "
+            "outside the run. Run from its folder, or add that folder to PYTHONPATH. A module "
+            "inside a run's or a dataset's folder needs --trust_env_code."
         )
-    found = getattr(importlib.import_module(module), name, None)
-    if not (isinstance(found, type) and issubclass(found, AgentSettings)):
-        raise InputError(f"{root_dir} needs the agent {name}, which {module} does not define.")
-    return found
+    _import(module, root_dir)
+    found = getattr(sys.modules[module], name, None)
+    if isinstance(found, type) and issubclass(found, AgentSettings):
+        return found
+    # It may lie inside a function, or have moved from a script to a module.
+    for found in reversed(list(_subclasses(AgentSettings))):
+        is_own = not found.__module__.startswith("tf_offrl.")
+        if found.__name__ == name and is_own and module in ("__main__", found.__module__):
+            return found
+    if module == "__main__":
+        raise InputError(
+            f"{root_dir} was trained with {name}, which was defined in a script or a notebook, so "
+            "this process does not have it. Define or import it before opening the run. For "
+            f'commands, move it to a module and put that name as "agent_module" in config.json.'
+        )
+    raise InputError(f"{root_dir} needs the agent {name}, which {module} does not define.")
+
+
+def _import(module: str, root_dir: Path) -> None:
+    """Only for a module that has been checked, or with consent."""
+    if module not in sys.modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise InputError(f"{root_dir} needs the module {module}: {error}.") from error
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    for child in base.__subclasses__():
+        yield child
+        yield from _subclasses(child)
 
 
 def _defines_agent(module: str, name: str, root_dir: Path) -> bool:
     """Reads the module without running it: a run from someone else must not choose what runs."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    consent.allow_imports_from(Path(), trusted=False)
     top, *rest = module.split(".")
     spec = importlib.util.find_spec(top) if top.isidentifier() else None
     for piece in rest:
@@ -84,7 +122,7 @@ def _defines_agent(module: str, name: str, root_dir: Path) -> bool:
     if spec is None or not spec.has_location:
         return False
     source = Path(str(spec.origin)).resolve()
-    if source.is_relative_to(root_dir.resolve()):
+    if source.is_relative_to(root_dir.resolve()) or consent.foreign_folder(source):
         return False
     text = source.read_text(errors="replace")
     return "tf_offrl" in text and re.search(rf"^class {re.escape(name)}\(", text, re.M) is not None

@@ -27,15 +27,21 @@ def load_policy(
     checkpoint: int | str = "latest",
     policy: str | None = None,
     seed: int = 0,
+    *,
+    trust_env_code: bool = False,
 ) -> LoadedPolicy:
-    """A run's policy, to call on NumPy observations. `policy` is text like `guided(scale=3)`."""
-    return Run(root_dir).policy(checkpoint, policy, seed)
+    """A run's policy, to call on NumPy observations. `policy` is text like `NAME(setting=3)`."""
+    return Run(root_dir, trust_env_code=trust_env_code).policy(checkpoint, policy, seed)
 
 
 class Run:
-    """`root_dir`, `settings`, `steps`, `metrics`, `evaluations` and `policy` are public."""
+    """`root_dir`, `settings`, `steps`, `metrics`, `evaluations` and `policy` are public.
 
-    def __init__(self, root_dir: str | os.PathLike[str]) -> None:
+    With `trust_env_code`, the modules that the run names are imported, wherever they lie.
+    """
+
+    def __init__(self, root_dir: str | os.PathLike[str], *, trust_env_code: bool = False) -> None:
+        self._is_trusted = trust_env_code
         self._directory = RunDirectory(root_dir)
         self.info = self._directory.read_info()
 
@@ -71,7 +77,8 @@ class Run:
 
     @functools.cached_property
     def experiment(self) -> Experiment:
-        return stored_config.from_json(self._directory.read_config(), self.root_dir)
+        stored = self._directory.read_config()
+        return stored_config.from_json(stored, self.root_dir, trusted=self._is_trusted)
 
     @functools.cached_property
     def task(self) -> Task:

@@ -1,4 +1,4 @@
-"""Recording a policy, with BRAC's noise mixes, as a Minari dataset."""
+"""Recording a policy, with or without noise, as a Minari dataset."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +29,7 @@ def policy_of_run(
     from tf_offrl.evaluation.numpy_policy import CompiledPolicy
     from tf_offrl.runs.run import Run
 
-    run = Run(root_dir)
+    run = Run(root_dir, trust_env_code=trusted)
     recipe = run.environment(env_name, trusted=trusted)
     agent, _ = run.load_agent(checkpoint)
     sampling = next((name for name in ("sample", "explore") if name in agent.policies()), None)

@@ -1,10 +1,8 @@
 """Records a run's policy, or the one inside a D4RL file, as a Minari dataset."""
 
-from pathlib import Path
-
 from absl import flags
 
-from tf_offrl.base import console
+from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError
 from tf_offrl.cli import shared_flags
 from tf_offrl.cli.main import command_line
@@ -33,7 +31,9 @@ def run(values: flags.FlagValues) -> None:
     if bool(values.root_dir) == bool(values.d4rl_policy):
         raise InputError("Give either --root_dir or --d4rl_policy, to say which policy acts.")
     if values.d4rl_policy:
-        recipe, base = collect_data.policy_of_d4rl_file(Path(values.d4rl_policy), values.env_name)
+        recipe, base = collect_data.policy_of_d4rl_file(
+            files.user_path(values.d4rl_policy), values.env_name
+        )
     else:
         recipe, base = collect_data.policy_of_run(
             shared_flags.existing_run(values.root_dir),

@@ -26,10 +26,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     root_dir = shared_flags.existing_run(shared_flags.required(values, "root_dir"))
-    from tf_offrl.runs.run import Run
     from tf_offrl.workflows.evaluate import evaluate_run
 
-    opened = Run(root_dir)
+    opened = shared_flags.open_run(values, root_dir)
     rows: list[Row] = []
     with console.Progress(
         "evaluating", len(opened.choose_steps(values.checkpoint)), "checkpoints"

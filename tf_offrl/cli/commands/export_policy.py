@@ -13,6 +13,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum("format", "saved_model", formats, "What to write.", values)
     flags.DEFINE_string("output", None, "The folder to write, or for tflite the file.", values)
     flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", values)
+    shared_flags.define(values, "trust_env_code")
 
 
 def run(values: flags.FlagValues) -> None:
@@ -20,12 +21,11 @@ def run(values: flags.FlagValues) -> None:
     output = files.user_path(shared_flags.required(values, "output"))
     from absl import logging
 
-    from tf_offrl.runs.run import Run
     from tf_offrl.workflows.export_policy import export
 
     logging.set_verbosity(logging.ERROR)  # Saving warns of things that do not concern the user.
     described = export(
-        Run(root_dir),
+        shared_flags.open_run(values, root_dir),
         output,
         values.format,
         checkpoint=values.checkpoint,

@@ -37,12 +37,13 @@ def run(values: flags.FlagValues) -> None:
         if values.plot
         else pictures.free_path(Path(root_dirs[0], "selection.png"))
     )
-    settings = gin_reader.parse_section(FQE, values.gin_file, values.gin_bindings)
-    from tf_offrl.runs.run import Run
+    settings = gin_reader.parse_section(
+        FQE, values.gin_file, values.gin_bindings, trusted=bool(values.trust_env_code)
+    )
     from tf_offrl.workflows.select_policy import save_picture, select
 
     selection = select(
-        [Run(root_dir) for root_dir in root_dirs],
+        [shared_flags.open_run(values, root_dir) for root_dir in root_dirs],
         settings,
         checkpoint=values.checkpoint,
         policies=values.policy,

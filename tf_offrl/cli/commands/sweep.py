@@ -1,11 +1,10 @@
 """Trains agents x datasets x seeds x bindings. Running it again finishes what is missing."""
 
 import contextlib
-from pathlib import Path
 
 from absl import flags
 
-from tf_offrl.base import console
+from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError, TrainingError
 from tf_offrl.cli import shared_flags
 from tf_offrl.cli.main import command_line
@@ -25,10 +24,11 @@ def define_flags(values: flags.FlagValues) -> None:
         "workers", None, "Runs at once; by default one a GPU or core.", 1, None, values
     )
     flags.DEFINE_string("ray_address", None, "Run on this Ray cluster instead.", values)
+    shared_flags.define(values, "trust_env_code")
 
 
 def run(values: flags.FlagValues) -> None:
-    root_dir = Path(shared_flags.required(values, "root_dir")).expanduser()
+    root_dir = files.user_path(shared_flags.required(values, "root_dir"))
     if not values.seeds or not all(seed.isascii() and seed.isdigit() for seed in values.seeds):
         raise InputError(
             f"--seeds must be whole numbers, such as 0,1,2, not {','.join(values.seeds)!r}."
@@ -43,6 +43,7 @@ def run(values: flags.FlagValues) -> None:
         env_names=values.env_name,
         bindings=values.gin_bindings,
         varied=values.vary,
+        trusted=values.trust_env_code,
     )
     n_failed = 0
     with RunDirectory(root_dir).locked():

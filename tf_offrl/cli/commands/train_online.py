@@ -26,7 +26,9 @@ def run(values: flags.FlagValues) -> None:
     if values.init_from:
         given["Online.init_from"] = os.path.abspath(shared_flags.existing_run(values.init_from))
         parent = RunDirectory(values.init_from)
-        experiment = stored_config.from_json(parent.read_config(), parent.path)
+        experiment = stored_config.from_json(
+            parent.read_config(), parent.path, trusted=bool(values.trust_env_code)
+        )
         base = stored_config.to_gin(experiment.inheritable())
     experiment = gin_reader.parse(
         values.gin_file, values.gin_bindings, given, online=True, base=base

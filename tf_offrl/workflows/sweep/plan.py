@@ -8,13 +8,14 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.base.errors import InputError
-from tf_offrl.config import gin_files, gin_reader, stored_config
+from tf_offrl.config import consent, gin_files, gin_reader
 from tf_offrl.config.experiment import Experiment
 
-_TARGET = re.compile(r"\s*([\w.]+)\.(\w+)\s*=(.*)", re.DOTALL)
-_SHARED_SECTIONS = ("Experiment", "Checkpoints", "TableColumns")
+_TARGET = re.compile(r"\s*([\w./]+)\.(\w+)\s*=(.*)", re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,7 @@ def plan_sweep(
     env_names: Sequence[str] = (),
     bindings: Sequence[str] = (),
     varied: Sequence[str] = (),
+    trusted: bool | None = None,
 ) -> list[Job]:
     """A binding or a varied setting that names an agent applies to that agent alone."""
     if len(env_names) not in (0, 1, len(datasets)):
@@ -44,10 +46,12 @@ def plan_sweep(
     )
     sources: list[str | None] = [*datasets] or [None]
     jobs, used = [], set()
-    for agent_file in agent_files:
-        agent = type(gin_reader.parse([agent_file]).agent).__name__
+    trust = {"Experiment.trust_env_code": True} if trusted else {}
+    agents = [_agent_in(name, datasets, trust) for name in agent_files]
+    for agent_file, agent in zip(agent_files, agents, strict=True):
+        others = {*AGENT_MODULES, *agents} - {agent}
         fixed, grid = (
-            [text for text in texts if _applies(text, agent)] for texts in (bindings, varied)
+            [text for text in texts if _owner(text) not in others] for texts in (bindings, varied)
         )
         used |= {*fixed, *grid}
         for (dataset, env_name), choice, seed in itertools.product(
@@ -59,11 +63,13 @@ def plan_sweep(
             flags = {
                 f"Experiment.{name}": value for name, value in given.items() if value is not None
             }
-            experiment = gin_reader.parse([agent_file], [*fixed, *choice], flags)
-            label = "-".join(
-                [gin_files.find(agent_file).stem, *(b.partition(".")[2] for b in choice)]
+            experiment, config = gin_reader.parse_and_flatten(
+                [agent_file], [*fixed, *choice], flags | trust
             )
-            jobs.append(_job(root_dir, experiment, label))
+            label = "-".join(
+                [gin_files.find(agent_file).stem, *(_TARGET.sub(r"\2=\3", b) for b in choice)]
+            )
+            jobs.append(_job(root_dir, experiment, config, label))
     if unused := [text for text in (*bindings, *varied) if text not in used]:
         raise InputError(f"{unused[0]!r} has no effect: no agent in the sweep has that name.")
     names = [job.name for job in jobs]
@@ -74,9 +80,16 @@ def plan_sweep(
     return jobs
 
 
-def _applies(text: str, agent: str) -> bool:
+def _agent_in(agent_file: str, datasets: Sequence[str], trust: dict[str, Any]) -> str:
+    path = gin_files.find(agent_file)
+    around = [dataset for dataset in datasets if consent.foreign_folder(path, dataset)]
+    flags = trust | ({"Experiment.dataset": around[0]} if around else {})
+    return type(gin_reader.parse([agent_file], (), flags).agent).__name__
+
+
+def _owner(text: str) -> str | None:
     match = _TARGET.fullmatch(text)
-    return match is None or match[1].rpartition(".")[2] in (agent, *_SHARED_SECTIONS)
+    return re.split(r"[./]", match[1])[-1] if match else None
 
 
 def _choices(varied: str) -> list[str]:
@@ -90,18 +103,16 @@ def _choices(varied: str) -> list[str]:
     return [f"{match[1]}.{match[2]}={value!r}" for value in values]
 
 
-def _job(root_dir: Path, experiment: Experiment, label: str) -> Job:
+def _job(root_dir: Path, experiment: Experiment, config: str, label: str) -> Job:
     experiment.require_agent()
     source = experiment.dataset
     if not source:
         raise InputError(f"{label} has no dataset. Pass --dataset.")
     if os.path.exists(source):  # Workers may start in another folder.
-        experiment, source = (
-            dataclasses.replace(experiment, dataset=os.path.abspath(source)),
-            Path(source).stem,
-        )
+        config += f"Experiment.dataset = {os.path.abspath(source)!r}\n"
+        source = Path(source).stem
     name = f"{_folder_name(source)}/{_folder_name(label)}/seed{experiment.seed}"
-    return Job(name, root_dir.absolute() / name, stored_config.to_gin(experiment))
+    return Job(name, root_dir.absolute() / name, config)
 
 
 def _folder_name(text: str) -> str:

@@ -13,14 +13,15 @@ from pathlib import Path
 import filelock
 
 from tf_offrl.base import files
-from tf_offrl.base.errors import InputError, missing_extra
+from tf_offrl.base.errors import INTERRUPTED_STATUS, InputError, missing_extra
 from tf_offrl.config import gin_reader, stored_config
 from tf_offrl.runs import resume
-from tf_offrl.runs.directory import FAILURE_FILE, RunDirectory
+from tf_offrl.runs.directory import FAILURE_FILE, SWEEP_MANIFEST, RunDirectory, read_manifest
 from tf_offrl.workflows.sweep.plan import Job
 
 _THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 _SECONDS_FOR_A_DYING_WORKER = 30
+_CONFIG, _LOG = "sweep.gin", "train.log"
 Outcome = tuple[Job, str | None]  # None if the run finished, and otherwise why not.
 
 
@@ -30,7 +31,9 @@ def is_finished(job: Job) -> bool:
     try:
         wanted = resume.resolve_resumed(gin_reader.parse(base=job.config), directory)
         stored = stored_config.from_json(directory.read_config(), directory.path)
-        return wanted.agent == stored.agent and directory.has_finished()
+        # Training compares the data's contents, so other columns are for it to judge.
+        is_same = (wanted.agent, wanted.columns) == (stored.agent, stored.columns)
+        return is_same and directory.has_finished()
     except InputError:
         return False
 
@@ -100,18 +103,19 @@ def run_job(job: Job, n_threads: int, gpu: str | None = None) -> str | None:
         filelock.FileLock(job.root_dir / ".lock", _SECONDS_FOR_A_DYING_WORKER),
     ):
         (job.root_dir / FAILURE_FILE).unlink(missing_ok=True)
-    config, log = job.root_dir / "sweep.gin", job.root_dir / "train.log"
+    config, log = job.root_dir / _CONFIG, job.root_dir / _LOG
     files.write_text(config, job.config)
     environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(n_threads))}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # For agents of one's own.
+    paths = [path for path in sys.path if path]  # For agents of one's own.
+    environment["PYTHONPATH"] = os.pathsep.join(path for path in paths if os.pathsep not in path)
     if gpu is not None:
         environment["CUDA_VISIBLE_DEVICES"] = gpu
     command = [
         sys.executable,
         "-m",
         "tf_offrl.cli.sweep_worker",
-        f"--gin_file={config}",
-        f"--root_dir={job.root_dir}",
+        str(config),
+        *paths,
     ]
     with log.open("ab") as output:
         # The worker ends when this pipe closes, so a killed sweep leaves nothing running.
@@ -129,7 +133,7 @@ def run_job(job: Job, n_threads: int, gpu: str | None = None) -> str | None:
         if status < 0 or not lines
         else lines[-1].removeprefix("Error: ")
     )
-    return reason if reason.startswith("Stopped") else _record_failure(job, reason)
+    return reason if status == INTERRUPTED_STATUS else _record_failure(job, reason)
 
 
 def _record_failure(job: Job, reason: str) -> str:
@@ -146,7 +150,13 @@ def _visible_gpus() -> list[str]:
 
 
 def write_manifest(root_dir: Path, jobs: Sequence[Job]) -> None:
-    """Lets a report notice the runs that never started."""
-    path = root_dir / "sweep.json"
-    earlier = files.read_json_object(path).get("runs", []) if path.exists() else []
-    files.write_json(path, {"runs": sorted({*earlier, *(job.name for job in jobs)})})
+    """Lets a report notice the runs that never started, and shows whose the workers' files are."""
+    earlier = read_manifest(root_dir)
+    needed = [] if earlier is not None else [root_dir / SWEEP_MANIFEST]
+    for job in jobs:
+        if job.name not in (earlier or ()) and not (job.root_dir / "run.json").exists():
+            needed += [job.root_dir / name for name in (_CONFIG, _LOG, FAILURE_FILE)]
+    if taken := [path for path in needed if path.exists()]:
+        raise InputError(f"{taken[0]} exists and is not this sweep's. Use another --root_dir.")
+    names = {*(earlier or ()), *(job.name for job in jobs)}
+    files.write_json(root_dir / SWEEP_MANIFEST, {"runs": sorted(names)})

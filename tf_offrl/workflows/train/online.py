@@ -41,7 +41,8 @@ def train_online(
     """Trains `agent` in an environment. `settings` are the other fields of gin's Experiment."""
     online = online or Online()
     if online.init_from:
-        settings = Run(online.init_from).experiment.inheritable().values() | settings
+        parent = Run(online.init_from, trust_env_code=bool(settings.get("trust_env_code")))
+        settings = parent.experiment.inheritable().values() | settings
     settings |= {"agent": agent, "env_name": env_name, "root_dir": root_dir, "online": online}
     return run_online(Experiment(**settings), overwrite=overwrite)
 
@@ -57,7 +58,8 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
     subject = f"{experiment.env_name or experiment.dataset}-online"
     with resume.claimed(experiment, subject, overwrite=overwrite) as claim:
         experiment = claim.experiment
-        parent = Run(online.init_from) if online.init_from else None
+        trusted = experiment.trust_env_code
+        parent = Run(online.init_from, trust_env_code=trusted) if online.init_from else None
         if parent and parent.root_dir.samefile(claim.directory.path):
             raise InputError(f"{parent.root_dir} cannot start from itself. Use another --root_dir.")
         dataset, recipe, task = _fine_tuning(experiment, parent) if parent else _warm_up(experiment)

@@ -93,6 +93,11 @@ def _begin(claim: Claim, learner: Learner, info: dict[str, Any], dataset: Datase
     step, total, name = learner.step, learner.total_steps, type(experiment.agent).__name__
     if not claim.resumes:
         console.say(f"Training {name} for {total:,} updates in {directory.path}")
+        for own in stored_config.unreachable_classes(experiment):
+            console.warn(
+                f"{own} is defined in a script, a notebook or a function, so another process, "
+                "such as export_policy, cannot reopen this run. Move it to the top of a module."
+            )
     elif directory.has_finished() and all(r["step"] <= step for r in read_rows(directory.metrics)):
         console.say(
             f"{directory.path} has already finished, at step {step:,}, so nothing is trained. "

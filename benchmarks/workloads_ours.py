@@ -66,7 +66,10 @@ class Updates:
     ) -> None:
         dataset = random_dataset(settings, **data)
         task, strategy = describe_task(dataset, settings), tf.distribute.get_strategy()
-        agent, store = settings.build(task, 0), Store.of(dataset, task, streamed=dataset.on_disk)
+        agent, store = (
+            settings.make_agent(task, 0),
+            Store.of(dataset, task, streamed=dataset.on_disk),
+        )
         self._learner = Learner(agent, store, strategy, seed=0, jit_compile=jit_compile)
         self._n_a_call = n_a_call
         if self._learner.phase_end == 1:  # BRAC primal refuses to skip its cloning altogether.
@@ -78,11 +81,11 @@ class Updates:
 
     def flops(self) -> float:
         """Of the matrix products in one update, once XLA has dropped the unused and repeated."""
-        phase = self._learner._current()
+        phase = self._learner.current()
         inputs = [tf.constant(0), *(tf.zeros(s.shape, s.dtype) for s in phase._feed.chunk_specs)]
         return statistics.mean(
             product_flops(compiled(step).experimental_get_compiler_ir(*inputs)("optimized_hlo"))
-            for step in phase._cycle
+            for step in phase.steps
         )
 
 
@@ -98,7 +101,7 @@ def product_flops(hlo: str) -> int:
 
 def actor(settings: AgentSettings) -> UserPolicy:
     task = describe_task(random_dataset(settings), settings)
-    return UserPolicy(settings.build(task, 0), task)
+    return UserPolicy(settings.make_agent(task, 0), task)
 
 
 def actions(settings: AgentSettings) -> Workload:

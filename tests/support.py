@@ -147,7 +147,9 @@ def n_parameters(network):
     return sum(int(np.prod(variable.shape)) for variable in network.trainable_variables)
 
 
-def toy_dataset(*, discrete=False, goals=False, lengths=(9, 14, 6, 11), seed=0):
+def toy_dataset(
+    *, discrete=False, goals=False, masks=False, camera=False, lengths=(9, 14, 6, 11), seed=0
+):
     """Random rows in odd units. Every other episode terminates."""
     rng, n = np.random.default_rng(seed), sum(lengths)
     ends = np.isin(np.arange(n), np.cumsum(lengths) - 1)
@@ -158,14 +160,26 @@ def toy_dataset(*, discrete=False, goals=False, lengths=(9, 14, 6, 11), seed=0):
             "observation": rng.normal(size=(n, 4)),
             "desired_goal": rng.normal(size=(n, 2)),
         }
+    if camera:
+        observations = {"camera": rng.integers(0, 256, (n, 2, 8, 8), "u1"), "joints": observations}
     space = (
         spaces.Discrete(3, start=5)
         if discrete
         else spaces.Box(np.float32([0, -3]), np.float32([10, -1]))
     )
     actions = rng.integers(5, 8, n) if discrete else rng.uniform(space.low, space.high, (n, 2))
-    return Dataset.from_arrays(
+    dataset = Dataset.from_arrays(
         observations, actions, rng.normal(size=n), terminals, ends, action_space=space
+    )
+    if not masks:
+        return dataset
+    allowed = (rng.random((dataset.n_transitions, 3)) < 0.5) | (
+        dataset.actions[:, None] == [5, 6, 7]
+    )
+    following = np.roll(allowed, -1, axis=0)
+    following[(dataset.starts + dataset.lengths - 1)[dataset.terminated]] = False
+    return dataclasses.replace(
+        dataset, extras={"action_mask": allowed, "next_action_mask": following}
     )
 
 
@@ -192,7 +206,7 @@ def set_up(settings, dataset, *, strategy=None, jit_compile=True, seed=0, stream
     strategy, task = strategy or tf.distribute.get_strategy(), describe_task(dataset, settings)
     settings.check_task(task)
     with strategy.scope():
-        agent = settings.build(task, seed)
+        agent = settings.make_agent(task, seed)
     with contextlib.nullcontext() if streamed else strategy.scope():
         store = Store.of(dataset, task, streamed=streamed)
     return Setup(agent, task, Learner(agent, store, strategy, seed=seed, jit_compile=jit_compile))

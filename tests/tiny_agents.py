@@ -16,6 +16,8 @@ _QUANTILES = {"n_quantiles": 4, "update_freq": 2, "n_step": 2}
 _PLANS = {"horizon": 4, "n_diffusion_steps": 3, "width": 4, "n_groups": 1, "kernel_size": 3}
 _PLANS |= {"width_multipliers": (1,), "update_freq": 2, "average_start_steps": 3}
 
+_MASKED = {"discrete": True, "masks": True}
+
 # The settings, the kind of data, and the networks that each phase moves.
 CASES = {
     "bc": (tiny(rl.BC), {}, ["actor alpha_entropy"]),
@@ -59,6 +61,24 @@ CASES = {
     "rebrac": (tiny(rl.ReBRAC), {}, ["actor critics target_actor target_critics"]),
     "iql": (tiny(rl.IQL, actor_dropout=0.1), {}, ["actor critics target_critics value"]),
     "cql": (tiny(rl.CQL, n_action_samples=2), {}, ["actor critics log_temperature target_critics"]),
+    "awac": (
+        tiny(
+            rl.AWAC, frame_stack=2, stack_actions=True, random_shift=1, n_step=2, clip_targets=True
+        ),
+        {"camera": True},
+        ["actor critics target_critics"],
+    ),
+    "discrete_bcq": (tiny(rl.DiscreteBCQ), _MASKED, ["behavior critics target_critics"]),
+    "discrete_iql": (
+        tiny(rl.DiscreteIQL, critic_layer_norm=True),
+        _MASKED,
+        ["actor critics target_critics value"],
+    ),
+    "spibb": (
+        tiny(rl.SPIBB, behavior_steps=2, min_count=1, n_cells=4, frame_stack=2, stack_actions=True),
+        _MASKED,
+        ["behavior counts", "critics target_critics"],
+    ),
     "qgpo": (
         tiny(
             rl.QGPO,
@@ -117,7 +137,7 @@ CASES = {
     ),
     "qrdqn_uniform": (
         tiny(rl.QRDQN, **_QUANTILES, double_q=False),
-        {"discrete": True},
+        _MASKED,
         ["critic target_critic"],
     ),
 }

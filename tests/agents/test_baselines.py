@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -18,7 +19,9 @@ from tests.support import (
     set_up,
     toy_dataset,
 )
-from tests.tiny_agents import tiny
+from tests.tiny_agents import CASES, case, tiny
+from tf_offrl.core.user_policy import evaluated_labels
+from tf_offrl.core.variables import named_variables
 
 TASK = plain_task(1, 2)
 # With a policy mean of 0, the errors are (0.1, -0.2) and (0.3, 0).
@@ -122,3 +125,38 @@ def test_cql_policy():
     with tf.GradientTape() as tape:
         loss, _ = agent.temperature_loss(batch, noise)
     close(tape.gradient(loss, agent.log_temperature.number.value), 2.296844)
+
+
+def test_awac_losses():
+    agent = build(rl.AWAC, beta=2.0, max_weight=5.0)
+    agent.critics = StubCritics(lambda both: [[[3.0, 2.5], [9.0, 0.0]], [[4.0, 4.0], [9.0, 1.0]]])
+    log_probs = agent.actor(BATCH.observation).log_prob_of_action(BATCH.action)
+    close(agent.actor_loss(BATCH, KEY)[0], -np.mean([math.e, 5] * log_probs.numpy()))
+    agent.critics = agent.target_critics = StubCritics(lambda action: [[2.0, 2.0], [3.0, 3.0]])
+    close(agent.critic_loss(BATCH, KEY)[0], 0.98**2 + 0.02**2)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, (s, _, _) in CASES.items() if hasattr(s, "clip_targets")]
+)
+def test_every_critic_has_the_guards_against_running_away(name):
+    settings, dataset, _ = case(name)
+    settings = dataclasses.replace(settings, critic_layer_norm=True, n_step=3, clip_targets=True)
+    agent = set_up(settings, dataset).agent
+    low, high = agent.value_range()
+    close(
+        [low, high],
+        100 * np.array([*agent.task.reward_statistics.low, *agent.task.reward_statistics.high]),
+    )
+    close(
+        agent.backup(make_batch([0, 0, 0], reward=0.0, bootstrap=1.0), f32([-1e9, 0.5, 1e9])),
+        [low, 0.5, high],
+    )
+    assert agent.phases()[-1].request.n_step == 3
+    assert any("critic" in key and "/norms/" in key for key in named_variables(agent))
+    assert agent.warnings({"q_mean": high}) == [] and agent.warnings({"q_mean": 9 * high})
+
+
+def test_a_preset_can_choose_the_default_policy():
+    setup = set_up(tiny(rl.BEAR, warmup_steps=0, default_policy="main"), toy_dataset())
+    assert evaluated_labels(setup.agent) == ["main", "max_q", "sample"]

@@ -81,7 +81,9 @@ def test_the_wasserstein_discriminator_is_best_just_past_slope_one():
     agent, slope = dual(divergence_name="w"), tf.Variable(1.05)
     agent.actor = lambda observation: gaussian(math.atanh(0.5), 1.0)
     agent.discriminator = type(
-        "Linear", (), {"__call__": lambda _, x: slope * x[:, 1:], "kernel_norm": lambda _: 0}
+        "Linear",
+        (),
+        {"__call__": lambda _, seen, action: slope * action, "kernel_norm": lambda _: 0},
     )()
     with tf.GradientTape() as tape:
         loss, _ = agent.discriminator_loss(make_batch([[0.0]]), FixedNoise())
@@ -191,3 +193,9 @@ def test_sac_backs_up_the_entropy(monkeypatch):
     agent.target_critics = StubCritics(lambda action: [[2.0], [3.0]])
     monkeypatch.setattr(SquashedGaussian, "log_prob", lambda self, raw: f32([-1]))
     close(agent.critic_loss(make_batch([[0.0]]), KEY)[1]["q_target_mean"], 1 + 0.99 * 3)
+
+
+def test_the_actors_cosine_ends_with_the_actors_last_step():
+    settings = tiny(rl.BRACPrimal, behavior_steps=4, warm_start_steps=1, cosine_decay=True)
+    agent = set_up(settings, toy_dataset(), jit_compile=False).train().agent
+    close(agent.actor_optimizer.learning_rate(), 0, 1e-10)

@@ -1,10 +1,14 @@
 """What every agent must do, whichever way it is run."""
 
+import dataclasses
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tf_offrl
+from tests.gpu_checks import placed_as_on_a_gpu, without_gpu_kernels
 from tests.support import KEY, set_up
 from tests.tiny_agents import CASES, case
 from tf_offrl.agents import AGENT_MODULES
@@ -24,12 +28,10 @@ def history(setup):
 
 
 def assert_agree(found, expected):
-    """To 1e-5. Adam turns a gradient that is pure rounding into a full step, so spare a few."""
     assert found.keys() == expected.keys()
-    far = {name: ~np.isclose(found[name], expected[name], rtol=1e-4, atol=1e-5) for name in found}
-    wrong = {name: int(mask.sum()) for name, mask in far.items() if mask.any()}
-    assert not [name for name in wrong if "optimizer" in name or not name.startswith("agent/")]
-    assert sum(wrong.values()) <= 0.01 * sum(mask.size for mask in far.values()), wrong
+    for name, value in found.items():
+        rounding = 1e-5 * max(1, np.abs(expected[name]).max())
+        np.testing.assert_allclose(value, expected[name], rtol=1e-4, atol=rounding, err_msg=name)
 
 
 def test_every_agent_has_a_case():
@@ -40,10 +42,14 @@ def test_every_agent_has_a_case():
 def test_contract(name, tmp_path):
     """One test an agent, because compiling it is most of the cost."""
     settings, dataset, moved = case(name)
-    setup = set_up(settings, dataset)
-    states = history(setup)
+    # With a tiny epsilon, Adam turns a gradient that is pure rounding into a full step.
+    settings = dataclasses.replace(settings, optimizer=keras.optimizers.Adam(epsilon=1e-3))
+    with placed_as_on_a_gpu():
+        setup = set_up(settings, dataset)
+        states = history(setup)
+        check_resuming_anywhere_is_exact(setup, states)
+    check_gpu_kernels(setup, compiled=True)
     check_what_each_phase_moves(setup.agent, states, moved)
-    check_resuming_anywhere_is_exact(setup, states)
     check_eager_execution_agrees(settings, dataset, states[-1])
     check_two_replicas_agree(settings, dataset, states[-1], jit_compile=name in ("td3_bc", "fqf"))
     check_policies_act_within_bounds(setup)
@@ -84,6 +90,12 @@ def check_two_replicas_agree(settings, dataset, expected, *, jit_compile):
     assert strategy.num_replicas_in_sync == 2
     setup = set_up(settings, dataset, strategy=strategy, jit_compile=jit_compile)
     assert_agree(setup.train().learner.snapshot(), expected)
+    check_gpu_kernels(setup, compiled=False)
+
+
+def check_gpu_kernels(setup, *, compiled):
+    for phase in setup.learner._compiled.values():
+        assert not set().union(*(without_gpu_kernels(step, compiled) for step in phase.steps))
 
 
 def check_policies_act_within_bounds(setup):

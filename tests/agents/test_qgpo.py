@@ -94,11 +94,13 @@ def test_sharing_the_first_layer_changes_nothing():
 
 def test_a_sweep_of_scales_compiles_once():
     setup = set_up(CASES["qgpo"][0], toy_dataset())
+    sample, traces = setup.agent.sample, []  # Its Python runs only while it is being traced.
+    setup.agent.sample = lambda *inputs: traces.append(inputs) or sample(*inputs)
     policy = CompiledPolicy(UserPolicy(setup.agent, setup.task), jit_compile=False)
     actions = [
         policy.step([np.ones((9, 3), "f4")], [], (0, 0), {"scale": scale})[0] for scale in (0, 1e4)
     ]
-    assert len(policy._by_batch_size) == 1 and (actions[0] != actions[1]).any()
+    assert len(traces) == 1 and (actions[0] != actions[1]).any()
 
 
 def test_support_that_cannot_fit_is_refused_before_training(monkeypatch):

@@ -12,13 +12,14 @@ import tf_offrl as rl
 from tests.support import KEY, close, f32, plain_task
 from tests.tiny_agents import tiny
 from tf_offrl.core import devices, units
-from tf_offrl.core.agent_settings import OPTIMIZERS
+from tf_offrl.core.fields import OPTIMIZERS
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.core.optimize import Optimizer, minimize
+from tf_offrl.core.optimize import minimize
+from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.core.variables import named_variables
-from tf_offrl.networks.mlp import Dense, Scalar
+from tf_offrl.networks.layers import Dense, Scalar
 
 
 @pytest.mark.parametrize(

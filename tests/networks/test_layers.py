@@ -8,8 +8,8 @@ from tf_offrl.agents.diffuser.temporal_layers import Conv1D, GroupNorm, Upsample
 from tf_offrl.agents.diffuser.temporal_unet import sinusoids
 from tf_offrl.agents.quantile.networks import cosines
 from tf_offrl.networks import initializers
-from tf_offrl.networks.encoders import Conv2D, ImageEncoder
-from tf_offrl.networks.mlp import LayerNorm
+from tf_offrl.networks.convolutions import Conv2D, ImageEncoder
+from tf_offrl.networks.layers import LayerNorm
 
 RNG = np.random.default_rng(0)
 

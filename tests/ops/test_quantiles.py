@@ -4,7 +4,7 @@ import tensorflow as tf
 from scipy import stats
 
 from tests.support import KEY, close, f32
-from tf_offrl.ops import quantiles
+from tf_offrl.ops import choices, quantiles
 
 FRACTIONS = f32([[0.25, 0.75]])
 
@@ -73,7 +73,7 @@ def test_descending_the_slopes_finds_the_best_fractions(distribution, best):
 def test_conservative_penalty():
     q = tf.Variable([[1.0, 2, 3], [1, 2, 3], [5, 5, 5]])
     with tf.GradientTape() as tape:
-        penalty = quantiles.conservative_penalty(q, tf.one_hot([0, 2, 1], 3))
+        penalty = choices.surprise(q, tf.constant([0, 2, 1]), None)
     close(penalty, [2.407606, 0.407606, np.log(3)])
     close(tape.gradient(penalty, q)[0], [0.090031 - 1, 0.244728, 0.665241])
 

@@ -10,7 +10,7 @@ import tf_offrl as rl
 from tests.support import KEY, close, f32, plain_task
 from tf_offrl.core.agent import Policy
 from tf_offrl.core.batches import Priorities, TransitionRequest, WindowRequest
-from tf_offrl.core.history import with_frame_history
+from tf_offrl.core.history import History
 from tf_offrl.core.task import Task
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.sampling.priorities import PriorityTree
@@ -45,7 +45,9 @@ def test_next_actions_never_come_from_the_next_episode():
     store = store_of([0] * 5, [0, 1, 0, 0, 0], [0, 0, 0, 1, 0])
     batch = TransitionSampler(store, TransitionRequest(4, next_action=True)).gather(tf.range(4))
     close(batch.next_action[:, 0], [-0.5, -0.5, 0.5, 0.5])
-    close(batch.next_action_weight, [4 / 3, 4 / 3, 4 / 3, 0])
+    close(batch.next_action_weight, [1, 1, 1, 0])
+    weights = TransitionSampler(store, TransitionRequest(99, next_action=True)).sample(KEY, 0)[0]
+    close(np.mean(weights.next_action_weight), 1)
 
 
 def test_training_and_acting_stack_frames_alike():
@@ -54,9 +56,7 @@ def test_training_and_acting_stack_frames_alike():
     expected = [[3, 3, 3], [3, 3, 4], [3, 4, 5], [4, 5, 6]]
     close(batch.observation, expected)
     close(batch.next_observation[:-1], expected[1:])
-    policy = with_frame_history({"echo": Policy.stateless(lambda seen, key: seen)}, store.task, 3)[
-        "echo"
-    ]
+    policy = History(3).remembering(Policy.stateless(lambda seen, key: seen), store.task)
     state = policy.initial_state(1)
     for stack in expected:
         seen, state = policy.act(f32([stack[-1:]]), state, KEY)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tf_offrl as rl
+from tests.gpu_checks import n_outside_xla
 from tests.support import set_up, toy_dataset
 from tests.tiny_agents import tiny
 from tf_offrl.training.strategies import make_strategy
@@ -43,3 +44,9 @@ def test_metrics_average_only_the_updates_that_report_them():
     assert ["actor_loss" in row for row in each] == [False, True, False, True]
     for name in ("actor_loss", "critic_loss"):
         assert together[name] == pytest.approx(np.mean([row[name] for row in each if name in row]))
+
+
+def test_a_mirrored_update_is_nearly_all_compiled():
+    strategy = make_strategy("mirrored", jit_compile=True)
+    steps = set_up(rl.TD3BC(), toy_dataset(), strategy=strategy).learner.current().steps
+    assert max(map(n_outside_xla, steps)) <= 150

@@ -7,18 +7,17 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.base.errors import InputError
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.history import with_frame_history
 from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.networks.actors import BoundedActor, mode_and_sample
-from tf_offrl.networks.encoders import Classifier
-from tf_offrl.networks.mlp import Scalar
+from tf_offrl.networks.actors import ChoiceNetwork, GaussianActor, choice_policies
+from tf_offrl.networks.initializers import GLOROT
+from tf_offrl.networks.layers import Scalar
+from tf_offrl.ops import choices
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,30 +26,31 @@ class BC(AgentSettings):
 
     takes_discrete_actions: ClassVar[bool] = True
     takes_images: ClassVar[bool] = True
+    takes_action_masks: ClassVar[bool] = True
+    needs_rewards: ClassVar[bool] = False
 
     train_steps: int = fields.train_steps(300_000)
     actor_layers: tuple[int, ...] = fields.layers(200, 200)
-    actor_learning_rate: float = fields.learning_rate(5e-4)
+    actor_learning_rate: fields.Rate = fields.learning_rate(5e-4)
+    actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     actor_weight_decay: float = fields.weight_decay()
     alpha_entropy: float = fields.alpha_entropy(1.0)
     train_alpha_entropy: bool = fields.train_alpha_entropy(True)
     target_entropy: float | None = fields.target_entropy()
-    alpha_learning_rate: float = fields.learning_rate(5e-4)
-    frame_stack: int = fields.frame_stack()
+    alpha_learning_rate: fields.Rate = fields.learning_rate(5e-4)
+    alpha_optimizer: fields.OptimizerChoice = fields.network_optimizer()
 
     def build(self, task: Task, seed: int) -> Agent:
         rng = np.random.default_rng(seed)
         if task.actions.discrete:
             return DiscreteBCAgent(self, task, rng)
-        if task.observations.is_image or self.frame_stack > 1:
-            raise InputError("BC takes images and BC.frame_stack only with discrete actions.")
         return BCAgent(self, task, rng)
 
 
 class BCAgent(Agent):
     def __init__(self, settings: BC, task: Task, rng: np.random.Generator) -> None:
         self.settings = settings
-        self.actor = BoundedActor(task, settings.actor_layers, rng)
+        self.actor = GaussianActor(settings, task, settings.actor_layers, rng)
         self.alpha_entropy = Scalar(settings.alpha_entropy)
         self.actor_optimizer = settings.optimizer_for("actor", self.actor, epsilon=1e-7)
         self.entropy_optimizer = settings.optimizer_for("alpha", self.alpha_entropy, epsilon=1e-7)
@@ -60,7 +60,7 @@ class BCAgent(Agent):
         return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
-        return mode_and_sample(self.actor, "sample")
+        return self.actor.policies("sample")
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         actor_key, entropy_key = key.split(2)
@@ -74,6 +74,7 @@ class BCAgent(Agent):
         return metrics
 
     def actor_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """mean(alpha_entropy log pi(b|s) - log pi(a|s)), b ~ pi."""
         policy = self.actor(batch.observation)
         own, logged = (
             policy.log_prob(policy.sample_raw(key)),
@@ -83,6 +84,7 @@ class BCAgent(Agent):
         return loss, {"actor_loss": loss, "actor_norm": self.actor.kernel_norm()}
 
     def entropy_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """alpha_entropy (H(pi) - target)."""
         excess = self.actor(batch.observation).entropy_above(self.settings.target_entropy, key)
         loss = self.alpha_entropy() * excess
         return loss, {"alpha_entropy_loss": loss}
@@ -90,29 +92,24 @@ class BCAgent(Agent):
 
 class DiscreteBCAgent(Agent):
     def __init__(self, settings: BC, task: Task, rng: np.random.Generator) -> None:
-        self.settings, self.task = settings, task
-        self.actor = Classifier(task, settings.frame_stack, settings.actor_layers, rng)
+        self.settings = settings
+        self.actor = ChoiceNetwork(settings, task, settings.actor_layers, rng, GLOROT)
         self.actor_optimizer = settings.optimizer_for("actor", self.actor, epsilon=1e-7)
 
     def phases(self) -> list[Phase]:
-        request = TransitionRequest(self.settings.batch_size, frames=self.settings.frame_stack)
+        request = TransitionRequest(self.settings.batch_size)
         return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
-        policies = {
-            "main": Policy.stateless(lambda seen, key: tf.argmax(self.actor(seen), -1, tf.int32)),
-            "sample": Policy.stateless(
-                lambda seen, key: key.categorical(self.actor(seen)), evaluated=()
-            ),
-        }
-        return with_frame_history(policies, self.task, self.settings.frame_stack)
+        main, sample = choice_policies(lambda observation, mask: self.actor(observation))
+        return {"main": main, "sample": sample}
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         return minimize(self.actor_optimizer, lambda: self.actor_loss(batch))
 
     def actor_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+        """-mean log softmax(l(s))[a], over the allowed actions."""
         logits = self.actor(batch.observation)
-        logged = tf.one_hot(batch.action, self.task.actions.size)
-        loss = -tf.reduce_mean(tf.reduce_sum(logged * tf.nn.log_softmax(logits), axis=-1))
-        right = tf.argmax(logits, -1, tf.int32) == batch.action
+        loss = choices.cloning_loss(logits, batch.action, batch.action_mask)
+        right = choices.best(logits, batch.action_mask) == batch.action
         return loss, {"actor_loss": loss, "accuracy": tf.reduce_mean(tf.cast(right, tf.float32))}

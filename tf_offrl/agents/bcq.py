@@ -1,46 +1,38 @@
 """Batch-constrained Q-learning (Fujimoto, Meger and Precup, arXiv 1812.02900)."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
-from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.optimize import blend, every, minimize
+from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.batches import Transitions
+from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
+from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.core.value_range import value_range_warnings
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import GLOROT
-from tf_offrl.networks.mlp import MLP, beside, with_target
+from tf_offrl.networks.mlp import ObservationMLP, with_target
 from tf_offrl.networks.vae import ActionVAE
-from tf_offrl.ops.backups import mix, td_loss, td_target
+from tf_offrl.ops.backups import mix, td_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BCQ(AgentSettings):
+class BCQ(ActorCriticSettings):
     """Takes the best of a VAE's proposals, each nudged by a perturbation network, the actor."""
 
     batch_size: int = fields.batch_size(100)
-    discount: float = fields.discount()
-    update_rate: float = fields.update_rate()
-    update_freq: int = fields.update_freq()
-    n_critics: int = fields.n_critics()
     ensemble_q_lambda: float = fields.ensemble_q_lambda(0.75)
     actor_layers: tuple[int, ...] = fields.layers(400, 300)
     critic_layers: tuple[int, ...] = fields.layers(400, 300)
     vae_layers: tuple[int, ...] = fields.layers(750, 750)
-    actor_learning_rate: float = fields.learning_rate(1e-3)
-    critic_learning_rate: float = fields.learning_rate(1e-3)
-    vae_learning_rate: float = fields.learning_rate(1e-3)
-    actor_weight_decay: float = fields.weight_decay()
-    critic_weight_decay: float = fields.weight_decay()
+    actor_learning_rate: fields.Rate = fields.learning_rate(1e-3)
+    critic_learning_rate: fields.Rate = fields.learning_rate(1e-3)
+    vae_learning_rate: fields.Rate = fields.learning_rate(1e-3)
+    vae_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     vae_weight_decay: float = fields.weight_decay()
     vae_kl_weight: float = fields.vae_kl_weight()
     phi: float = setting(0.05, "The largest nudge, in half-widths of the action box.", at_least=0)
@@ -51,23 +43,25 @@ class BCQ(AgentSettings):
         return BCQAgent(self, task, np.random.default_rng(seed))
 
 
-class BCQAgent(Agent):
+class BCQAgent(CriticAgent):
     def __init__(self, settings: BCQ, task: Task, rng: np.random.Generator) -> None:
-        self.settings, self.task = settings, task
-        n_in = task.observations.size + task.actions.size
+        super().__init__(settings, task)
+        size = task.actions.size
         self.actor, self.target_actor = with_target(
-            lambda: MLP(n_in, settings.actor_layers, task.actions.size, rng, GLOROT)
+            lambda: ObservationMLP(
+                settings, task, settings.actor_layers, size, rng, GLOROT, n_other=size
+            )
         )
         self.critics, self.target_critics = with_target(
-            lambda: Critics(task, settings.critic_layers, settings.n_critics, rng, GLOROT)
+            lambda: Critics(settings, task, rng, GLOROT)
         )
-        self.vae = ActionVAE(task, settings.vae_layers, rng, GLOROT)
+        self.vae = ActionVAE(settings, task, settings.vae_layers, rng, GLOROT)
         self.actor_optimizer = settings.optimizer_for("actor", self.actor, epsilon=1e-7)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics, epsilon=1e-7)
         self.vae_optimizer = settings.optimizer_for("vae", self.vae, epsilon=1e-7)
 
     def phases(self) -> list[Phase]:
-        request = TransitionRequest(self.settings.batch_size, self.settings.discount)
+        request = self.settings.transitions()
         return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
@@ -79,15 +73,13 @@ class BCQAgent(Agent):
 
         return {"main": Policy.stateless(best), "explore": Policy.stateless(best, evaluated=())}
 
-    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
-        return value_range_warnings(metrics, self.task, self.settings.discount, "Lower BCQ.phi.")
+    def runaway_remedy(self, q_mean: float) -> str:
+        return "Lower BCQ.phi."
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         settings = self.settings
         critic_key, actor_key, vae_key = key.split(3)
-        rate = every(settings.update_freq, step, settings.update_rate)
-        blend(self.target_critics, self.critics, rate)
-        blend(self.target_actor, self.actor, rate)
+        self.move_targets(step)
         metrics = minimize(self.critic_optimizer, lambda: self.critic_loss(batch, critic_key))
         metrics |= minimize(self.actor_optimizer, lambda: self.actor_loss(batch, actor_key))
         return metrics | minimize(
@@ -96,19 +88,23 @@ class BCQAgent(Agent):
         )
 
     def critic_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """sum_k mean (Q_k(s, a) - y)^2, with V(s') = max_j mix_k Qbar_k(s', b_j) over proposals."""
         settings, following = self.settings, batch.next_observation
         actor = self.target_actor if settings.use_target_policy else self.actor
         candidates = self.candidates(actor, following, settings.n_action_samples, key)
         values = mix(self.target_critics(following, candidates), settings.ensemble_q_lambda)
-        target = td_target(batch, tf.reduce_max(values, axis=1))
+        target = self.backup(batch, tf.reduce_max(values, axis=1))
         return td_loss(self.critics(batch.observation, batch.action), target)
 
     def actor_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """-mean Q_1(s, b), where b is a proposal plus its nudge."""
         action = self.candidates(self.actor, batch.observation, 1, key)
         loss = -tf.reduce_mean(self.critics.first(batch.observation, action))
         return loss, {"actor_loss": loss}
 
-    def candidates(self, actor: MLP, observation: tf.Tensor, n: int, key: Key) -> tf.Tensor:
+    def candidates(
+        self, actor: ObservationMLP, observation: tf.Tensor, n: int, key: Key
+    ) -> tf.Tensor:
         proposals = tf.tanh(self.vae.propose(observation, n, key))
-        nudge = self.settings.phi * tf.tanh(actor(beside(observation, proposals)))
+        nudge = self.settings.phi * tf.tanh(actor(observation, proposals))
         return tf.clip_by_value(proposals + nudge, -1.0, 1.0)

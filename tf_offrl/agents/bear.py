@@ -3,53 +3,45 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
-from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.optimize import blend, every, minimize
+from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.batches import Transitions
+from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
+from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.core.value_range import value_range_warnings
-from tf_offrl.networks.actors import ClippedActor
+from tf_offrl.networks.actors import GaussianActor
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import FAN_IN
-from tf_offrl.networks.mlp import Scalar, with_target
+from tf_offrl.networks.layers import Scalar
+from tf_offrl.networks.mlp import with_target
 from tf_offrl.networks.vae import ActionVAE
-from tf_offrl.ops.backups import mix, pick, td_loss, td_target
+from tf_offrl.ops.backups import mix, pick, td_loss
 from tf_offrl.ops.divergences import bear_mmd
 from tf_offrl.ops.gaussians import SquashedGaussian
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BEAR(AgentSettings):
+class BEAR(ActorCriticSettings):
     """Keeps the policy within the data's support, by a constraint on the MMD from a VAE."""
 
     warmup_steps: int = fields.phase_steps(
         40_000, "First updates, in which the actor only imitates."
     )
-    discount: float = fields.discount()
-    update_rate: float = fields.update_rate()
-    update_freq: int = fields.update_freq()
-    n_critics: int = fields.n_critics()
     ensemble_q_lambda: float = fields.ensemble_q_lambda(0.75)
-    actor_layers: tuple[int, ...] = fields.layers(256, 256)
-    critic_layers: tuple[int, ...] = fields.layers(256, 256)
     vae_layers: tuple[int, ...] = fields.layers(750, 750)
-    actor_learning_rate: float = fields.learning_rate(1e-4)
-    critic_learning_rate: float = fields.learning_rate(3e-4)
-    vae_learning_rate: float = fields.learning_rate(3e-4)
-    alpha_learning_rate: float = fields.learning_rate(1e-3)
-    temp_learning_rate: float = fields.learning_rate(0.0)
-    actor_weight_decay: float = fields.weight_decay()
-    critic_weight_decay: float = fields.weight_decay()
+    actor_learning_rate: fields.Rate = fields.learning_rate(1e-4)
+    vae_learning_rate: fields.Rate = fields.learning_rate(3e-4)
+    vae_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    alpha_learning_rate: fields.Rate = fields.learning_rate(1e-3)
+    alpha_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    temp_learning_rate: fields.Rate = fields.learning_rate(0.0)
+    temp_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     vae_weight_decay: float = fields.weight_decay()
     initial_alpha: float = setting(1.0, "Where the constraint's multiplier starts.", above=0)
     initial_temperature: float = setting(1e-20, "Where the entropy's weight starts.", above=0)
@@ -67,14 +59,17 @@ class BEAR(AgentSettings):
         return BEARAgent(self, task, np.random.default_rng(seed))
 
 
-class BEARAgent(Agent):
+class ClippedActor(GaussianActor):
+    def log_std(self, spread: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(spread, -20.0, 2.0)
+
+
+class BEARAgent(CriticAgent):
     def __init__(self, settings: BEAR, task: Task, rng: np.random.Generator) -> None:
-        self.settings, self.task = settings, task
-        self.actor = ClippedActor(task, settings.actor_layers, rng)
-        self.critics, self.target_critics = with_target(
-            lambda: Critics(task, settings.critic_layers, settings.n_critics, rng)
-        )
-        self.vae = ActionVAE(task, settings.vae_layers, rng, FAN_IN)
+        super().__init__(settings, task)
+        self.actor = ClippedActor(settings, task, settings.actor_layers, rng, FAN_IN)
+        self.critics, self.target_critics = with_target(lambda: Critics(settings, task, rng))
+        self.vae = ActionVAE(settings, task, settings.vae_layers, rng, FAN_IN)
         self.log_alpha = Scalar(math.log(settings.initial_alpha))
         self.log_temperature = Scalar(math.log(settings.initial_temperature))
         self.actor_optimizer = settings.optimizer_for("actor", self.actor)
@@ -85,7 +80,7 @@ class BEARAgent(Agent):
 
     def phases(self) -> list[Phase]:
         settings = self.settings
-        request = TransitionRequest(settings.batch_size, settings.discount)
+        request = settings.transitions()
         return [
             Phase(
                 "warmup",
@@ -101,16 +96,17 @@ class BEARAgent(Agent):
             candidates = self.actor(observation).sample(key, self.settings.n_action_samples)
             return self.critics.best_of(observation, candidates)
 
-        sample = Policy.stateless(lambda seen, key: self.actor(seen).sample(key))
+        main, explore = self.actor.policies().values()
+        sample = dataclasses.replace(explore, evaluated=({},))
         return {
             "max_q": Policy.stateless(max_q),
             "sample": sample,
-            "explore": dataclasses.replace(sample, evaluated=()),
+            "main": main,
+            "explore": explore,
         }
 
-    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
-        remedy = "Lower BEAR.alpha_threshold, or raise BEAR.ensemble_q_lambda."
-        return value_range_warnings(metrics, self.task, self.settings.discount, remedy)
+    def runaway_remedy(self, q_mean: float) -> str:
+        return "Lower BEAR.alpha_threshold, or raise BEAR.ensemble_q_lambda."
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor, use_q: bool = True) -> Metrics:
         settings = self.settings
@@ -120,34 +116,32 @@ class BEARAgent(Agent):
             lambda: self.vae.loss(batch.observation, batch.action, vae_key, settings.vae_kl_weight),
         )
         metrics |= minimize(self.critic_optimizer, lambda: self.critic_loss(batch, critic_key))
-        if use_q and settings.temp_learning_rate:
+        if use_q and not self.temperature_optimizer.is_still:
             loss = functools.partial(self.temperature_loss, batch, temperature_key)
             metrics |= minimize(self.temperature_optimizer, loss)
         # Each loss has a tape of its own, so alpha's step cannot cancel the actor's gradient.
         metrics |= minimize(self.actor_optimizer, lambda: self.actor_loss(batch, actor_key, use_q))
-        if settings.alpha_learning_rate:
+        if not self.alpha_optimizer.is_still:
             minimize(self.alpha_optimizer, lambda: (-self._constraint(metrics["mmd"]), {}))
             self.log_alpha.project(-5.0, 10.0)
-        blend(
-            self.target_critics,
-            self.critics,
-            every(settings.update_freq, step, settings.update_rate),
-        )
+        self.move_targets(step)
         return metrics | {
             "alpha": tf.exp(self.log_alpha()),
             "temperature": tf.exp(self.log_temperature()),
         }
 
     def critic_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """sum_k mean (Q_k(s, a) - y)^2, with V(s') = max_j mix_k Qbar_k(s', b_j), b_j ~ pi."""
         settings, following = self.settings, batch.next_observation
         policy = self.actor(following)
         raw = policy.sample_raw(key, settings.n_target_samples)
         values = mix(self.target_critics(following, tf.tanh(raw)), settings.ensemble_q_lambda)
         best = tf.argmax(values, axis=1)  # Entropy plays no part in the choice.
         value = pick(values, best) - self._entropy_cost(policy, pick(raw, best))
-        return td_loss(self.critics(batch.observation, batch.action), td_target(batch, value))
+        return td_loss(self.critics(batch.observation, batch.action), self.backup(batch, value))
 
     def actor_loss(self, batch: Transitions, key: Key, use_q: bool) -> tuple[tf.Tensor, Metrics]:
+        """alpha (MMD - threshold) + mean(T log pi(b|s) - min_k Q_k(s, b)), b ~ pi."""
         settings, policy = self.settings, self.actor(batch.observation)
         policy_key, vae_key, action_key = key.split(3)
         # Both sides are compared before tanh.
@@ -162,6 +156,7 @@ class BEARAgent(Agent):
         return loss, {"actor_loss": loss, "mmd_loss": constraint, "mmd": mmd}
 
     def temperature_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """T (H(pi) - target), which lowers T while the entropy is above -size."""
         loss = tf.exp(self.log_temperature()) * self.actor(batch.observation).entropy_above(
             None, key
         )

@@ -1,41 +1,31 @@
 """TD3+BC (Fujimoto and Gu, arXiv 2106.06860)."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import devices, fields
-from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
-from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.optimize import blend, minimize
+from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.batches import Transitions
+from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
+from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.core.value_range import value_range_warnings
 from tf_offrl.networks.actors import DeterministicActor
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.mlp import with_target
-from tf_offrl.ops.backups import td_loss, td_target
+from tf_offrl.ops.backups import td_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TD3BC(AgentSettings):
+class TD3BC(ActorCriticSettings):
     """TD3 with a cloning term, and Q scaled so that the balance ignores the rewards' units."""
 
     train_steps: int = fields.train_steps(1_000_000)
     normalize_observations: bool = fields.normalize_observations(True)
-    discount: float = fields.discount()
-    update_rate: float = fields.update_rate()
     update_freq: int = fields.delayed_update_freq()
-    n_critics: int = fields.n_critics()
-    actor_layers: tuple[int, ...] = fields.layers(256, 256)
-    critic_layers: tuple[int, ...] = fields.layers(256, 256)
-    actor_learning_rate: float = fields.learning_rate(3e-4)
-    critic_learning_rate: float = fields.learning_rate(3e-4)
     alpha: float = setting(2.5, "Weight of Q against cloning.", at_least=0)
     policy_noise: float = fields.policy_noise()
     noise_clip: float = fields.noise_clip()
@@ -45,50 +35,47 @@ class TD3BC(AgentSettings):
         return TD3BCAgent(self, task, np.random.default_rng(seed))
 
 
-class TD3BCAgent(Agent):
+class TD3BCAgent(CriticAgent):
     def __init__(self, settings: TD3BC, task: Task, rng: np.random.Generator) -> None:
-        self.settings, self.task = settings, task
+        super().__init__(settings, task)
         self.actor, self.target_actor = with_target(
-            lambda: DeterministicActor(task, settings.actor_layers, rng)
+            lambda: DeterministicActor(settings, task, settings.actor_layers, rng)
         )
-        self.critics, self.target_critics = with_target(
-            lambda: Critics(task, settings.critic_layers, settings.n_critics, rng)
-        )
+        self.critics, self.target_critics = with_target(lambda: Critics(settings, task, rng))
         self.actor_optimizer = settings.optimizer_for("actor", self.actor)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
 
     def phases(self) -> list[Phase]:
         settings = self.settings
         cycle = [self.update_critics] * (settings.update_freq - 1) + [self.update_all]
-        request = TransitionRequest(settings.batch_size, settings.discount)
+        request = settings.transitions()
         return [Phase("main", settings.train_steps, request, cycle)]
 
     def policies(self) -> dict[str, Policy]:
         return self.actor.policies(self.settings.exploration_noise)
 
-    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
-        return value_range_warnings(
-            metrics, self.task, self.settings.discount, "Lower TD3BC.alpha."
-        )
+    def runaway_remedy(self, q_mean: float) -> str:
+        return "Lower TD3BC.alpha."
 
     def update_critics(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         return minimize(self.critic_optimizer, lambda: self.critic_loss(batch, key))
 
     def update_all(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         metrics = self.update_critics(batch, key, step)
-        q_scale = devices.global_mean(tf.abs(self._actor_q(batch)))
+        q_scale = devices.global_mean(lambda: tf.abs(self._actor_q(batch)))
         metrics |= minimize(self.actor_optimizer, lambda: self.actor_loss(batch, q_scale))
-        blend(self.target_critics, self.critics, self.settings.update_rate)
-        blend(self.target_actor, self.actor, self.settings.update_rate)
+        self.move_targets()
         return metrics
 
     def critic_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """sum_k mean (Q_k(s, a) - y)^2, with V(s') = min_k Qbar_k(s', pibar(s') + noise)."""
         settings, following = self.settings, batch.next_observation
         action = self.target_actor.noisy(following, key, settings.policy_noise, settings.noise_clip)
-        target = td_target(batch, self.target_critics.lowest(following, action))
+        target = self.backup(batch, self.target_critics.lowest(following, action))
         return td_loss(self.critics(batch.observation, batch.action), target)
 
     def actor_loss(self, batch: Transitions, q_scale: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
+        """mean (pi(s) - a)^2 - alpha mean Q / mean |Q|, with Q = Q_1(s, pi(s))."""
         cloning = tf.reduce_mean(tf.square(self.actor(batch.observation) - batch.action))
         weight = self.settings.alpha / tf.maximum(q_scale, 1e-8)
         loss = cloning - weight * tf.reduce_mean(self._actor_q(batch))

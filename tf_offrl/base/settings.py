@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tf_offrl.base.errors import InputError, suggestion
+from tf_offrl.base.keras_objects import Template, as_template
 
 _TYPE_NAMES = {
     bool: "True or False",
@@ -53,16 +54,21 @@ def changed(parent: Any, name: str, default: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Checks every field on construction. Override `check` for rules that join fields."""
+    """Checks every field on construction. Override `check` for rules that join fields.
+
+    A Keras object is kept as its `Template`.
+    """
 
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
             name = f"{type(self).__name__}.{field.name}"
-            value = _convert(name, getattr(self, field.name), hints[field.name])
-            for entry in value if isinstance(value, tuple) else (value,):
-                if entry is not None:
-                    _check_range(name, entry, field.metadata)
+            value = as_template(name, getattr(self, field.name))
+            if not isinstance(value, Template):
+                value = _convert(name, value, hints[field.name])
+                for entry in value if isinstance(value, tuple) else (value,):
+                    if entry is not None:
+                        _check_range(name, entry, field.metadata)
             object.__setattr__(self, field.name, value)
         self.check()
 
@@ -78,7 +84,7 @@ def _convert(name: str, value: Any, hint: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         if value is None and type(None) in arguments:
             return None
-        options = [option for option in arguments if option is not type(None)]
+        options = [option for option in arguments if option not in (type(None), Any)]
         return _convert(name, value, options[0]) if len(options) == 1 else value
     if origin is tuple:
         entries = value if isinstance(value, list | tuple) else [value]

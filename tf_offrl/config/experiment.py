@@ -54,6 +54,7 @@ class Experiment(Settings):
     )
     streaming: bool | None = setting(None, "Stream the data from disk; None decides by its size.")
     jit_compile: bool = setting(True, "Compile with XLA. Turn it off only to debug.")
+    deterministic: bool = setting(False, "On a GPU, give up some speed for repeatable bits.")
     checkpoints: Checkpoints = setting(Checkpoints(), "Which checkpoints to keep.")
     columns: TableColumns = setting(TableColumns(), "How to read a table.")
     online: Online | None = setting(None, "How to interact, in an online run.")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_offrl.agents import AGENT_MODULES
+from tf_offrl.base import keras_objects
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import consent
 from tf_offrl.config.experiment import NESTED_SECTIONS, Experiment
@@ -20,7 +21,11 @@ from tf_offrl.core.agent_settings import AgentSettings
 def to_gin(experiment: Experiment) -> str:
     """Every setting with its description, as a file that runs the experiment again."""
     module = _foreign_module(experiment.agent)
-    lines = [f"import {module}", ""] if module else []
+    modules = [module] if module else []
+    modules += [
+        m for m in keras_objects.foreign_modules(experiment.agent.templates()) if m != "__main__"
+    ]
+    lines = [*(f"import {name}" for name in modules), *[""] * bool(modules)]
     sections = experiment.sections()
     for name, values in experiment.plain_values().items():
         for field in dataclasses.fields(sections[name]):
@@ -49,6 +54,8 @@ def from_json(stored: dict[str, Any], root_dir: Path, *, trusted: bool = False) 
         values = {**stored["Experiment"], "trust_env_code": trusted, "callbacks": ()}
         agent_class = _agent_class(values["agent"], stored["agent_module"], root_dir, trusted)
         values["agent"] = agent_class(**stored[values["agent"]])
+        for module in keras_objects.foreign_modules(values["agent"].templates()) if trusted else ():
+            _import(module, root_dir)
         for field, section in NESTED_SECTIONS.items():
             if section.__name__ in stored:
                 values[field] = section(**stored[section.__name__])
@@ -66,7 +73,9 @@ def unreachable_classes(experiment: Experiment) -> list[str]:
     """The user's classes that no other process could import."""
     agent = type(experiment.agent)
     is_unreachable = agent.__module__ == "__main__" or "<locals>" in agent.__qualname__
-    return [agent.__name__] if is_unreachable else []
+    templates = experiment.agent.templates().values()
+    layers = [e["class_name"] for t in templates for m, e in t.foreign_classes() if m == "__main__"]
+    return [*[agent.__name__] * is_unreachable, *dict.fromkeys(layers)]
 
 
 def _agent_class(name: str, module: str | None, root_dir: Path, trusted: bool) -> Any:

@@ -1,13 +1,16 @@
 """The contract: an agent is its variables, its phases and its policies."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tf_offrl.core.batches import TransitionRequest, WindowRequest
+from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest
 from tf_offrl.core.random import Key
+
+if TYPE_CHECKING:
+    from tf_offrl.core.history import History
 
 Metrics = dict[str, tf.Tensor]
 State = dict[str, tf.Tensor]
@@ -39,7 +42,9 @@ class Policy:
     """`act(observation, state, key, **parameters)` gives a batch of actions and the next state.
 
     `parameters` holds the defaults. Training evaluates the policy once for each entry of
-    `evaluated`, which overrides them. `explain` takes the arguments of `act`.
+    `evaluated`, which overrides them. `explain` takes the arguments of `act`, and so does
+    `distribution`, which gives a TFP distribution over the agent's actions. In a task with
+    masks, all three are also given `action_mask`.
     """
 
     act: Callable[..., tuple[tf.Tensor, State]]
@@ -48,6 +53,7 @@ class Policy:
     evaluated: Sequence[Mapping[str, float]] = ({},)
     explain: Callable[..., dict[str, tf.Tensor]] | None = None
     check_parameters: Callable[..., None] | None = None
+    distribution: Callable[..., Any] | None = None
 
     @classmethod
     def stateless(cls, choose: Callable[..., tf.Tensor], **options: Any) -> "Policy":
@@ -65,6 +71,10 @@ class Agent:
     The attributes' names are the names in checkpoints.
     """
 
+    # Set by `AgentSettings.make_agent`. The underscores keep them clear of a subclass's names.
+    history_: "History | None" = None
+    default_policy_: str | None = None
+
     def phases(self) -> list[Phase]:
         raise NotImplementedError
 
@@ -75,6 +85,9 @@ class Agent:
     def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
         """What the user should know about a summary's metrics. Each text is shown once."""
         return []
+
+    def study(self, batches: Callable[[], Iterator[Transitions]]) -> None:
+        """Called before the first offline update. Each `batches()` goes once through the data."""
 
     def borrowed_variables(self) -> dict[str, tuple[str, str]]:
         """Maps an attribute to the (run directory, attribute) whose weights start it."""

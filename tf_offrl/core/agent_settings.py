@@ -3,6 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from tf_offrl.base import keras_objects
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import Settings, setting
 from tf_offrl.core import fields
@@ -10,12 +11,7 @@ from tf_offrl.core.task import Task
 
 if TYPE_CHECKING:
     from tf_offrl.core.agent import Agent
-    from tf_offrl.core.optimize import Optimizer
-
-OPTIMIZERS = (
-    *("adam", "adamw", "adamax", "nadam", "sgd", "rmsprop"),
-    *("adagrad", "adadelta", "adafactor", "ftrl", "lamb", "lion"),
-)
+    from tf_offrl.core.optimizers import Optimizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,34 +21,84 @@ class AgentSettings(Settings):
     takes_continuous_actions: ClassVar[bool] = True
     takes_discrete_actions: ClassVar[bool] = False
     takes_images: ClassVar[bool] = False
+    takes_action_masks: ClassVar[bool] = False
+    needs_rewards: ClassVar[bool] = True
     # Whether a reward_tune that would divide by zero leaves the scale alone, or is refused.
     accepts_constant_returns: ClassVar[bool] = False
 
     train_steps: int = fields.train_steps(500_000)
     batch_size: int = fields.batch_size(256)
-    optimizer: str = setting("adam", "The name of a Keras optimiser.", choices=OPTIMIZERS)
+    optimizer: str | Any = setting(
+        "adam", "A Keras optimiser or its name, for every network.", choices=fields.OPTIMIZERS
+    )
+    adamw_decay: float = setting(0.004, "The weight decay of the name 'adamw'.", at_least=0)
+    encoder: Any = setting(None, "A Keras model from the observation to features.")
+    frame_stack: int = setting(
+        1, "Latest observations that the agent sees together.", at_least=1, at_most=32
+    )
+    stack_actions: bool = setting(False, "Also show the actions between the stacked observations.")
+    random_shift: int | None = setting(
+        None,
+        "Pixels that images move in training; None is a twentieth of the side, or with discrete "
+        "actions 0.",
+        at_least=0,
+    )
     normalize_observations: bool = fields.normalize_observations(False)
     reward_tune: str = fields.reward_tune("none")
     reward_shift: float = setting(0.0, "Subtracted from rewards after reward_tune.")
     reward_scale: float = setting(1.0, "Multiplies rewards after reward_shift.", above=0)
+    default_policy: str | None = setting(None, "The policy to report; None is the agent's first.")
 
     def __post_init__(self) -> None:
-        if isinstance(self.optimizer, str):  # Keras takes its names in any letter case.
-            object.__setattr__(self, "optimizer", self.optimizer.lower())
+        for name, value in self.values().items():
+            if name.endswith("optimizer") and isinstance(value, str):
+                object.__setattr__(self, name, value.lower())  # Keras takes any letter case.
         super().__post_init__()
         for name, steps in self._phase_lengths().items():
             self.require_within_run(name, steps)
+        agent, encoder = type(self).__name__, self.shared("encoder")
+        if encoder is not None and not isinstance(encoder, keras_objects.Template):
+            raise InputError(f"{agent}.encoder must be a Keras model, not {encoder!r}.")
+        if self.shared("stack_actions") and self.shared("frame_stack") == 1:
+            raise InputError(f"{agent}.stack_actions needs a frame_stack of 2 or more.")
 
     def build(self, task: Task, seed: int) -> "Agent":
+        """`task` describes observations as the agent sees them, with any history stacked."""
         raise NotImplementedError(f"{type(self).__name__} must define build(task, seed).")
 
-    def optimizer_for(self, name: str, networks: Any, **options: Any) -> "Optimizer":
-        """Reads `<name>_learning_rate` and, if there is one, `<name>_weight_decay`."""
-        from tf_offrl.core.optimize import Optimizer  # Settings load without TensorFlow.
+    def make_agent(self, task: Task, seed: int) -> "Agent":
+        """The agent as the library runs it: seeded, given its history, and checked."""
+        from tf_offrl.core import agent_checks  # Settings load without TensorFlow.
+        from tf_offrl.core.history import History
 
-        options.setdefault("learning_rate", getattr(self, f"{name}_learning_rate"))
-        weight_decay = getattr(self, f"{name}_weight_decay", 0.0)
-        return Optimizer(self.optimizer, networks, weight_decay=weight_decay, **options)
+        history = History.of(self, task)
+        with keras_objects.seeded(seed):
+            agent = self.build(history.seen_task(task), seed)
+        agent.history_, agent.default_policy_ = history, self.shared("default_policy")
+        agent_checks.check(agent, self)
+        return agent
+
+    def optimizer_for(self, name: str, networks: Any, **options: Any) -> "Optimizer":
+        """Reads `<name>_learning_rate`, and any `<name>_optimizer` and `<name>_weight_decay`."""
+        from tf_offrl.core.optimizers import for_network
+
+        return for_network(self, name, networks, **options)
+
+    def shared(self, name: str) -> Any:
+        """A setting of this class, or its default if a subclass means another by the name."""
+        ours, theirs = (type_.__dataclass_fields__[name] for type_ in (AgentSettings, type(self)))
+        return getattr(self, name) if ours.metadata == theirs.metadata else ours.default
+
+    def templates(self) -> dict[str, keras_objects.Template]:
+        """The settings that hold Keras objects."""
+        return {k: v for k, v in self.values().items() if isinstance(v, keras_objects.Template)}
+
+    def batch_sizes(self) -> list[int]:
+        return [
+            getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.name == "batch_size" or field.metadata.get("description") == fields.BATCH_SIZE
+        ]
 
     def with_total_steps(self, total: int) -> Self:
         """These settings with every phase scaled in proportion, and none scaled away."""
@@ -77,18 +123,18 @@ class AgentSettings(Settings):
         if task.actions.discrete and not self.takes_discrete_actions:
             raise InputError(
                 f"{agent} needs continuous actions, but the actions are discrete "
-                f"({task.actions.size} choices). Use FQF, IQN, QRDQN or BC. If a table's whole "
-                "numbers are amounts, set TableColumns.action_type='continuous'."
+                f"({task.actions.size} choices). Use an agent for discrete actions. If a table's "
+                "whole numbers are amounts, set TableColumns.action_type='continuous'."
             )
         if not task.actions.discrete and not self.takes_continuous_actions:
             raise InputError(
                 f"{agent} needs discrete actions, but the actions are continuous. Use another "
                 "agent. If a table's numbers are choices, set TableColumns.action_type='discrete'."
             )
-        if task.observations.is_image and not self.takes_images:
+        if task.observations.has_images and not self.takes_images:
             raise InputError(
-                f"{agent} cannot take images, and the observations are uint8 frames of shape "
-                f"{task.observations.shape}. With discrete actions, FQF, IQN, QRDQN and BC can."
+                f"{agent} cannot take images, and the observations are "
+                f"{task.observations.describe()}. Use another agent."
             )
 
     def _phase_lengths(self) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """What a phase may ask the data for, and what it gets."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
@@ -38,6 +38,7 @@ class TransitionRequest:
     episode_index: bool = False
     priorities: Priorities | None = None
     derived: DerivedColumn | None = None
+    extras: tuple[str, ...] = ()  # Named step columns of the dataset, such as "propensity".
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +58,9 @@ class Transitions:
     derived: tf.Tensor | None = None
     next_derived: tf.Tensor | None = None
     extra_draws: tuple["Transitions", ...] = ()
+    action_mask: tf.Tensor | None = None  # bool [batch, choices], in a task with masks.
+    next_action_mask: tf.Tensor | None = None
+    extras: Mapping[str, tf.Tensor] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

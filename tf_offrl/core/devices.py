@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -12,6 +12,7 @@ import tensorflow as tf
 # is why this one is tied to the releases that it was measured on.
 _FUSION_FLAG = "--xla_cpu_experimental_ynn_fusion_type="
 _TUNED_RELEASES = ("2.22.",)
+_Result = TypeVar("_Result")
 
 
 def compiled(function: Callable[..., Any], *, jit_compile: bool = True) -> Any:
@@ -19,6 +20,16 @@ def compiled(function: Callable[..., Any], *, jit_compile: bool = True) -> Any:
     if jit_compile:
         _tune_xla()
     return tf.function(function, jit_compile=jit_compile, autograph=False)
+
+
+def fused(function: Callable[[], _Result]) -> _Result:
+    """Calls `function`. Among replicas it becomes one XLA call, so it must not talk to the others.
+
+    On one device the whole loop is compiled, and there is nothing to do.
+    """
+    if getattr(tf.distribute.get_strategy(), "compiles_pieces", False):
+        return compiled(function)()
+    return function()
 
 
 @functools.cache
@@ -48,12 +59,16 @@ def replica_index() -> tf.Tensor:
     return tf.distribute.get_replica_context().replica_id_in_sync_group
 
 
-def global_mean(values: tf.Tensor) -> tf.Tensor:
-    """The mean over every replica's rows. Call it outside the loss given to `minimize`."""
-    mean = tf.reduce_mean(values)
+def global_sum(value: tf.Tensor) -> tf.Tensor:
     if n_replicas() == 1:
-        return mean
-    return tf.distribute.get_replica_context().all_reduce("MEAN", mean)
+        return value
+    return tf.distribute.get_replica_context().all_reduce("SUM", value)
+
+
+def global_mean(values: Callable[[], tf.Tensor]) -> tf.Tensor:
+    """The mean of `values()` over every replica's rows. Call it outside a loss."""
+    share = 1 / n_replicas()
+    return global_sum(fused(lambda: share * tf.reduce_mean(values())))
 
 
 def global_rows(rows: tf.Tensor) -> tf.Tensor:
@@ -61,3 +76,12 @@ def global_rows(rows: tf.Tensor) -> tf.Tensor:
     if n_replicas() == 1:
         return rows
     return tf.distribute.get_replica_context().all_gather(rows, axis=0)
+
+
+def on_the_cpu(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    @functools.wraps(function)
+    def placed(*arguments: Any, **options: Any) -> _Result:
+        with tf.device("CPU:0"):
+            return function(*arguments, **options)
+
+    return placed

@@ -4,6 +4,15 @@ from typing import Any
 
 from tf_offrl.base.settings import setting
 
+# Each of these may also be the Keras object of its kind.
+Rate = float | Any
+OptimizerChoice = str | Any | None
+
+OPTIMIZERS = (
+    *("adam", "adamw", "adamax", "nadam", "sgd", "rmsprop"),
+    *("adagrad", "adadelta", "adafactor", "ftrl", "lamb", "lion"),
+)
+BATCH_SIZE = "Rows in a batch, over all devices."
 MAX_STEPS = 2**31 - 1  # The step is an int32 on the device.
 REWARD_TUNES = ("none", "return_range", "mean_abs", "standardize", "minus_one", "affine", "clip")
 
@@ -17,7 +26,7 @@ def phase_steps(default: int, description: str) -> Any:
 
 
 def batch_size(default: int) -> Any:
-    return setting(default, "Rows in a batch, over all devices.", at_least=1)
+    return setting(default, BATCH_SIZE, at_least=1)
 
 
 def normalize_observations(default: bool) -> Any:
@@ -41,8 +50,20 @@ def update_freq(default: int = 1) -> Any:
     return setting(default, "Updates between target moves.", at_least=1)
 
 
-def n_critics(default: int = 2) -> Any:
-    return setting(default, "Critics in the ensemble.", at_least=1)
+def n_critics() -> Any:
+    return setting(2, "Critics in the ensemble.", at_least=1)
+
+
+def n_step() -> Any:
+    return setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=100)
+
+
+def critic_layer_norm(default: bool = False) -> Any:
+    return setting(default, "Layer norm in the critics, which keeps Q from running away.")
+
+
+def clip_targets() -> Any:
+    return setting(False, "Offline, clip backups to what the rewards allow. Not in the paper.")
 
 
 def ensemble_q_lambda(default: float) -> Any:
@@ -55,7 +76,11 @@ def layers(*default: int) -> Any:
 
 
 def learning_rate(default: float) -> Any:
-    return setting(default, "Learning rate.", at_least=0)
+    return setting(default, "A learning rate, or a Keras schedule.", at_least=0)
+
+
+def network_optimizer() -> Any:
+    return setting(None, "This network's own optimiser, in place of optimizer.", choices=OPTIMIZERS)
 
 
 def weight_decay(default: float = 0.0) -> Any:
@@ -82,10 +107,6 @@ def vae_kl_weight() -> Any:
     return setting(0.5, "Weight of the KL term in the VAE's loss.", at_least=0)
 
 
-def frame_stack() -> Any:
-    return setting(1, "Latest observations that the agent sees together.", at_least=1, at_most=32)
-
-
 def delayed_update_freq() -> Any:
     return setting(2, "Updates between moves of the actor and the targets.", at_least=1, at_most=16)
 
@@ -108,3 +129,15 @@ def guidance_scale(default: float) -> Any:
 
 def guidance_scales(*default: float) -> Any:
     return setting(default, "Other scales, evaluated beside the default.", at_least=0)
+
+
+def expectile() -> Any:
+    return setting(0.7, "How far V leans to the best logged action.", above=0, below=1)
+
+
+def advantage_beta() -> Any:
+    return setting(3.0, "Multiplies the advantage in the cloning weights.", at_least=0)
+
+
+def max_weight() -> Any:
+    return setting(100.0, "The largest cloning weight.", above=0)

@@ -3,7 +3,9 @@
 import dataclasses
 from typing import Any
 
-from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.core.layouts import ActionLayout, ObservationLayout, Part
+
+ACTION_MASK = "action_mask"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,18 @@ class Task:
     observation_statistics: Statistics | None = None
     action_statistics: Statistics | None = None
     reward_statistics: Statistics | None = None
+    masked: bool = False  # Whether each observation comes with the actions that it allows.
+
+    @property
+    def inputs(self) -> tuple[Part, ...]:
+        """What a policy is given: the observation's parts, and then any mask."""
+        mask = (Part((ACTION_MASK,), (self.actions.size,)),) if self.masked else ()
+        return (*self.observations.parts, *mask)
+
+    @property
+    def n_masked(self) -> int:
+        """The length of a mask, or 0."""
+        return self.actions.size * self.masked
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -62,4 +76,5 @@ class Task:
             Normalization(**frozen(stored["normalization"])),
             stored["online"],
             **statistics,
+            masked=stored.get("masked", False),
         )

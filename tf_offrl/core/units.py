@@ -60,6 +60,11 @@ def action_to_agent(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
     return tf.clip_by_value((action - layout.centre) / layout.half_width, -1.0, 1.0)
 
 
+def action_features(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
+    """An action in the agent's units, as a network's input."""
+    return tf.one_hot(action, layout.size) if layout.discrete else tf.clip_by_value(action, -1, 1)
+
+
 def action_to_user(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
     if layout.discrete:
         return tf.gather(tf.constant(layout.values, tf.int64), action)

@@ -1,17 +1,19 @@
 """An agent's policy in the user's units, for evaluation and export alike."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.core import units
-from tf_offrl.core.agent import Agent, State
+from tf_offrl.core.agent import Agent, Policy, State
+from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
-from tf_offrl.core.task import Task
+from tf_offrl.core.task import ACTION_MASK, Task
 from tf_offrl.core.variables import named_variables
 
 _LABEL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*")
@@ -21,15 +23,17 @@ class UserPolicy:
     """One policy, with values for its parameters. `label` is text such as `guided(scale=3)`."""
 
     def __init__(self, agent: Agent, task: Task, label: str | None = None) -> None:
-        policies = agent.policies()
+        policies = ordered_policies(agent)
         self.name, given = _parse(next(iter(policies)) if label is None else label, policies)
-        self.task = task
-        self.policy = policies[self.name]
+        self.task, self.history = task, agent.history_ or History()
+        self.on_stacks = policies[self.name]  # It takes what `history.join` gives.
+        self.policy = self.history.remembering(self.on_stacks, task)
         self.parameters = {**self.policy.parameters, **given}
         if self.policy.check_parameters:
             self.policy.check_parameters(**self.parameters)
         self.label = _format(self.name, self.parameters)
         self.variables = list(named_variables(agent, optimizers=False).values())
+        self._with_density = [name for name, policy in policies.items() if policy.distribution]
 
     @property
     def stateful(self) -> bool:
@@ -42,35 +46,60 @@ class UserPolicy:
         key: Key,
         parameters: Mapping[str, Any] | None = None,
     ) -> tuple[tf.Tensor, State]:
-        """Acts on one float32 batch per part of the observation."""
-        flat = units.flatten_observation(self.task.observations, parts)
-        return self.step_flat(flat, state, key, parameters)
-
-    def step_flat(
-        self, flat: tf.Tensor, state: State, key: Key, parameters: Mapping[str, Any] | None = None
-    ) -> tuple[tf.Tensor, State]:
-        """Acts on observations as a dataset stores them."""
-        seen = units.observation_to_agent(self.task, flat)
-        action, state = self.policy.act(seen, state, key, **self._tensors(parameters))
+        """Acts on one float32 batch for each of the task's inputs."""
+        action, state = self._call(self.policy.act, parts, state, key, parameters)
         return units.action_to_user(self.task.actions, action), state
 
     def explain(self, parts: Sequence[tf.Tensor], state: State, key: Key) -> dict[str, tf.Tensor]:
         if self.policy.explain is None:
             raise InputError(f"The policy {self.label} has nothing to explain its actions with.")
-        flat = units.flatten_observation(self.task.observations, parts)
-        seen = units.observation_to_agent(self.task, flat)
-        return self.policy.explain(seen, state, key, **self._tensors(None))
+        return self._call(self.policy.explain, parts, state, key)
 
-    def _tensors(self, parameters: Mapping[str, Any] | None) -> dict[str, tf.Tensor]:
+    def distribution(self, parts: Sequence[tf.Tensor], state: State, key: Key) -> Any:
+        """A TFP distribution in the agent's units, which `ops.densities` takes to the user's."""
+        if self.policy.distribution is None:
+            others = ", ".join(self._with_density) or "none"
+            raise InputError(f"The policy {self.label} has no density. Those that have: {others}.")
+        return self._call(self.policy.distribution, parts, state, key)
+
+    def arguments(
+        self, mask: tf.Tensor | None = None, parameters: Mapping[str, Any] | None = None
+    ) -> dict[str, tf.Tensor]:
+        """The keyword arguments of the agent's policy."""
         chosen = self.parameters if parameters is None else parameters
-        return {name: tf.cast(value, tf.float32) for name, value in chosen.items()}
+        numbers = {name: tf.cast(value, tf.float32) for name, value in chosen.items()}
+        return numbers | ({ACTION_MASK: tf.cast(mask, tf.bool)} if self.task.masked else {})
+
+    def _call(
+        self,
+        function: Callable[..., Any],
+        parts: Sequence[tf.Tensor],
+        state: State,
+        key: Key,
+        parameters: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if len(parts) != len(self.task.inputs):
+            raise InputError("The policy was trained with action masks, and there is none here.")
+        layout = self.task.observations
+        flat = units.flatten_observation(layout, parts[: len(layout.parts)])
+        seen = units.observation_to_agent(self.task, flat)
+        return function(seen, state, key, **self.arguments(parts[-1], parameters))
+
+
+def ordered_policies(agent: Agent) -> dict[str, Policy]:
+    """The agent's policies with the default first, which is always evaluated."""
+    policies, name = agent.policies(), agent.default_policy_
+    if name is None:
+        return policies
+    default = policies.pop(name)
+    return {name: dataclasses.replace(default, evaluated=default.evaluated or ({},)), **policies}
 
 
 def evaluated_labels(agent: Agent) -> list[str]:
     """The policies that training evaluates, the default first."""
     labels = [
         _format(name, {**policy.parameters, **overrides})
-        for name, policy in agent.policies().items()
+        for name, policy in ordered_policies(agent).items()
         for overrides in policy.evaluated
     ]
     return list(dict.fromkeys(labels))

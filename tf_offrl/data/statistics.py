@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.task import Normalization, Statistics, Task
+from tf_offrl.core.task import ACTION_MASK, Normalization, Statistics, Task
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 
@@ -14,6 +15,16 @@ _STD_PADDING = 1e-3  # Keeps a nearly constant coordinate from being blown up.
 
 
 def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
+    agent, has_masks = type(settings).__name__, ACTION_MASK in dataset.extras
+    if settings.needs_rewards and not dataset.has_rewards:
+        raise InputError(
+            f"{agent} needs rewards, and the data has none. Set TableColumns.reward or "
+            "TableColumns.reward_formula, or use an agent that only imitates."
+        )
+    if has_masks and not settings.takes_action_masks:
+        console.warn(
+            f"{agent} ignores the data's action masks, so it may choose a forbidden action."
+        )
     observations = actions = None
     if not dataset.observation_layout.pixels.all():
         observations = observation_statistics(dataset)
@@ -34,6 +45,7 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
         observation_statistics=observations,
         action_statistics=actions,
         reward_statistics=_rescaled(rewards, np.array(shift), np.array(scale)),
+        masked=has_masks and settings.takes_action_masks,
     )
 
 

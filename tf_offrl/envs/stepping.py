@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ObservationLayout
 
 # From a batch for each part of the observation, and the step, to a batch of actions.
@@ -43,6 +44,16 @@ def env_action(env: gymnasium.Env, action: np.ndarray) -> Any:
     return action.reshape(env.action_space.shape or ())
 
 
+def _mask_in(info: dict[str, Any], n_choices: int) -> np.ndarray:
+    mask = info.get("action_mask", info.get("allowed_actions"))
+    if mask is None or np.shape(mask) != (n_choices,) or not np.any(mask):
+        raise InputError(
+            f"The policy was trained with action masks, so the environment's info needs an "
+            f"'action_mask' of {n_choices} flags, not all False. It has: {mask}."
+        )
+    return np.asarray(mask) != 0
+
+
 def play(
     envs: Sequence[gymnasium.Env],
     seeds: Sequence[int],
@@ -50,13 +61,21 @@ def play(
     act: Act,
     *,
     record: bool = False,
+    n_masked: int = 0,
     after_step: Callable[[list[int]], None] | None = None,
 ) -> list[Episode]:
-    """One episode in each environment. Finished ones keep their row, so shapes never change."""
+    """One episode in each environment. Finished ones keep their row, so shapes never change.
+
+    With `n_masked`, the number of choices, `act` is also given the environments' action masks.
+    """
     episodes = [Episode() for _ in envs]
     batch = [np.zeros((len(envs), *part.shape), np.float32) for part in layout.parts]
 
-    def observe(index: int, observation: Any) -> None:
+    masks = np.ones((len(envs), n_masked), np.float32)
+
+    def observe(index: int, observation: Any, info: dict[str, Any], *, acts: bool = True) -> None:
+        if n_masked and acts:
+            masks[index] = _mask_in(info, n_masked)
         parts = observation_parts(layout, observation)
         for rows, part in zip(batch, parts, strict=True):
             rows[index] = part
@@ -64,17 +83,17 @@ def play(
             episodes[index].observations.append(parts)
 
     for index, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
-        observe(index, env.reset(seed=seed)[0])
+        observe(index, *env.reset(seed=seed))
     running = list(range(len(envs)))
     for step in range(LONGEST_EPISODE):
-        actions = act(batch, step)
+        actions = act([*batch, masks] if n_masked else batch, step)
         stepped, running = running, []
         for index in stepped:
             env, episode = envs[index], episodes[index]
             observation, reward, terminated, truncated, info = env.step(
                 env_action(env, actions[index])
             )
-            observe(index, observation)
+            observe(index, observation, info, acts=not (terminated or truncated))
             episode.rewards.append(float(reward))
             episode.terminated = bool(terminated)
             if record:

@@ -13,6 +13,7 @@ from tf_offrl.core.devices import compiled
 from tf_offrl.core.random import Key
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.envs.stepping import Act
+from tf_offrl.ops import densities
 
 
 class CompiledPolicy:
@@ -67,6 +68,10 @@ class CompiledPolicy:
         )
         return {name: value.numpy() for name, value in explain().items()}
 
+    def distribution(self, parts: Sequence[np.ndarray], state: Sequence[tf.Tensor]) -> Any:
+        """In the agent's units."""
+        return self.user_policy.distribution(parts, self._nested(state), Key.at(0, 0))
+
     def _nested(self, state: Sequence[tf.Tensor]) -> State:
         return tf.nest.pack_sequence_as(self.user_policy.policy.initial_state(1), list(state))
 
@@ -96,13 +101,14 @@ class LoadedPolicy:
     def __init__(self, user_policy: UserPolicy, seed: int = 0) -> None:
         self.label = user_policy.label
         self.action_labels = user_policy.task.actions.labels
-        self._layout = user_policy.task.observations
+        self._task, self._layout = user_policy.task, user_policy.task.observations
         self._compiled = CompiledPolicy(user_policy)
         self._seed, self._n_calls = seed, 0
         self._state: list[Any] | None = None
 
-    def __call__(self, observation: Any) -> np.ndarray:
-        parts, single = self._parts(observation)
+    def __call__(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """A policy that was trained with masks needs one: True for each choice that is allowed."""
+        parts, single = self._inputs(observation, action_mask)
         seed = (self._seed, self._n_calls)
         action, self._state = self._compiled.step(parts, self._state_for(len(parts[0])), seed)
         self._n_calls += 1
@@ -114,12 +120,37 @@ class LoadedPolicy:
         if seed is not None:
             self._seed, self._n_calls = seed, 0
 
-    def explain(self, observation: Any) -> dict[str, np.ndarray]:
+    def explain(self, observation: Any, action_mask: Any = None) -> dict[str, np.ndarray]:
         """What lies behind the next action, such as a plan. It does not advance the policy."""
-        parts, single = self._parts(observation)
+        parts, single = self._inputs(observation, action_mask)
         seed = (self._seed, self._n_calls)
         found = self._compiled.explain(parts, self._state_for(len(parts[0])), seed)
         return {name: value[0] if single else value for name, value in found.items()}
+
+    def distribution(self, observation: Any, action_mask: Any = None) -> Any:
+        """A TFP distribution over the next action, in the user's units. It does not advance."""
+        parts, single = self._inputs(observation, action_mask)
+        found = self._compiled.distribution(parts, self._state_for(len(parts[0])))
+        return densities.to_user(self._task.actions, found[0] if single else found)
+
+    def _inputs(self, observation: Any, mask: Any) -> tuple[list[np.ndarray], bool]:
+        parts, single = self._parts(observation)
+        if not self._task.masked:
+            if mask is not None:
+                raise InputError("The policy was trained with no action masks, so it takes none.")
+            return parts, single
+        shape = (*[len(parts[0])] * (not single), self._task.actions.size)
+        if mask is None or np.shape(mask) != shape or not np.isin(mask, (0, 1)).all():
+            raise InputError(
+                f"The policy was trained with action masks, so it needs an action_mask of shape "
+                f"{shape}, holding True or False for each of {self._task.actions.describe()}."
+            )
+        rows = np.asarray(mask, np.float32).reshape(len(parts[0]), -1)
+        if not rows.any(axis=1).all():
+            raise InputError(
+                f"The action_mask of row {rows.any(axis=1).argmin()} allows no action."
+            )
+        return [*parts, rows], single
 
     def _state_for(self, n: int) -> list[Any]:
         if self._state is None:

@@ -80,6 +80,11 @@ class Evaluator:
             seeds = [episode_seed(self._seed, "evaluation", index) for index in indices]
             act = self._policies[user_policy.name].start(seeds[0], user_policy.parameters)
             episodes += play(
-                self._envs[: len(seeds)], seeds, self._task.observations, act, **options
+                self._envs[: len(seeds)],
+                seeds,
+                self._task.observations,
+                act,
+                n_masked=self._task.n_masked,
+                **options,
             )
         return episodes

@@ -16,7 +16,7 @@ _TOLERANCE = 1e-3  # In half-widths of the action box.
 
 
 def probe_observations(task: Task, n: int = N_PROBES) -> list[np.ndarray]:
-    """Made-up observations within the range of the data, a batch for each part."""
+    """Made-up observations within the range of the data, a batch for each of the inputs."""
     layout, statistics, rng = (
         task.observations,
         task.observation_statistics,
@@ -27,7 +27,10 @@ def probe_observations(task: Task, n: int = N_PROBES) -> list[np.ndarray]:
         drawn = rng.normal(statistics.mean, statistics.std, (n, len(statistics.mean)))
         flat[:, ~layout.pixels] = np.clip(drawn, statistics.low, statistics.high)
     nested = layout.unflatten(flat)
-    return [np.asarray(part.pick(nested), np.float32) for part in layout.parts]
+    parts = [np.asarray(part.pick(nested), np.float32) for part in layout.parts]
+    drawn = rng.random((n, task.actions.size))
+    mask = drawn >= np.minimum(drawn.max(axis=1, keepdims=True), 0.5)
+    return [*parts, mask.astype(np.float32)] if task.masked else parts
 
 
 def largest_difference(user_policy: UserPolicy, reloaded: Sequence[Reloaded]) -> float:

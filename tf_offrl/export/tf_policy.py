@@ -1,5 +1,6 @@
 """A policy as a TF-Agents `TFPolicy`, and through `PolicySaver`."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,31 +9,51 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.tf_agents_import import import_tf_agents
+from tf_offrl.core.agent import State
 from tf_offrl.core.layouts import ActionLayout, Part, nest
 from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.saved_model import Reloaded
+from tf_offrl.ops import densities
 
 _PURPOSE = "The TF-Agents bridge"
 _FIRST = 0  # StepType.FIRST
 
 
 def make_tf_policy(
-    user_policy: UserPolicy, time_step_spec: Any = None, action_spec: Any = None
+    user_policy: UserPolicy,
+    time_step_spec: Any = None,
+    action_spec: Any = None,
+    *,
+    with_distribution: bool = True,
 ) -> Any:
     """Give an environment's own specs if its dtypes differ from float32 and int64."""
     base = import_tf_agents("policies.tf_policy", _PURPOSE).TFPolicy
     trajectories = import_tf_agents("trajectories", _PURPOSE)
     specs = import_tf_agents("specs", _PURPOSE)
-    layout = user_policy.task.observations
+    task, inputs = user_policy.task, _inputs(user_policy.task)
     if time_step_spec is None:
-        leaves = [(part.path, tf.TensorSpec(part.shape, _dtype(part))) for part in layout.parts]
+        leaves = [(part.path, tf.TensorSpec(part.shape, _dtype(part))) for part in inputs]
         time_step_spec = trajectories.time_step_spec(nest(leaves, dict, tuple))
-    action_spec = specs.from_spec(action_spec or _action_spec(user_policy.task.actions, specs))
+    action_spec = specs.from_spec(action_spec or _action_spec(task.actions, specs))
     fresh = user_policy.policy.initial_state(1)
     state_spec = {
         name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in fresh.items()
     }
+
+    def parts_and_state(time_step: Any, policy_state: Any) -> tuple[list[tf.Tensor], State]:
+        parts = [
+            tf.reshape(tf.cast(part.pick(time_step.observation), tf.float32), (-1, *part.shape))
+            for part in inputs
+        ]
+        begins = tf.reshape(time_step.step_type, [-1]) == _FIRST
+        return parts, {
+            name: tf.where(
+                tf.reshape(begins, [-1] + [1] * (new.shape.rank - 1)), new, policy_state[name]
+            )
+            for name, new in user_policy.policy.initial_state(tf.size(begins)).items()
+        }
 
     class OfflinePolicy(base):  # type: ignore[misc,valid-type]
         def __init__(self) -> None:
@@ -50,20 +71,8 @@ def make_tf_policy(
 
         @tf.autograph.experimental.do_not_convert
         def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
-            parts = [
-                tf.reshape(tf.cast(part.pick(time_step.observation), tf.float32), (-1, *part.shape))
-                for part in layout.parts
-            ]
-            begins = tf.reshape(time_step.step_type, [-1]) == _FIRST
-            state = {
-                name: tf.where(
-                    tf.reshape(begins, [-1] + [1] * (new.shape.rank - 1)), new, policy_state[name]
-                )
-                for name, new in user_policy.policy.initial_state(tf.size(begins)).items()
-            }
-            action, state = user_policy.step(
-                parts, state, Key.at(seed or 0, self.n_calls.assign_add(1) - 1)
-            )
+            key = Key.at(seed or 0, self.n_calls.assign_add(1) - 1)
+            action, state = user_policy.step(*parts_and_state(time_step, policy_state), key)
             shape = tf.concat(
                 [tf.shape(time_step.step_type), tf.constant(action_spec.shape.as_list(), tf.int32)],
                 0,
@@ -73,27 +82,34 @@ def make_tf_policy(
             )
             return trajectories.PolicyStep(tf.cast(action, action_spec.dtype), state or (), ())
 
+        @tf.autograph.experimental.do_not_convert
         def _distribution(self, time_step: Any, policy_state: Any) -> Any:
-            raise NotImplementedError("An offline policy gives actions, not a distribution.")
+            if not with_distribution or user_policy.policy.distribution is None:
+                raise NotImplementedError(f"The policy {user_policy.label} has no density.")
+            given = (*parts_and_state(time_step, policy_state), Key.at(0, 0))
+            found = user_policy.distribution(*given)
+            found = found[0] if time_step.step_type.shape.rank == 0 else found
+            state = user_policy.step(*given)[1] if state_spec else ()
+            return trajectories.PolicyStep(densities.to_user(task.actions, found), state, ())
 
     return OfflinePolicy()
 
 
 def save(user_policy: UserPolicy, path: Path) -> None:
-    saver = import_tf_agents("policies.policy_saver", _PURPOSE).PolicySaver(
-        make_tf_policy(user_policy)
-    )
+    # A saved distribution would make the model load only beside TensorFlow Probability.
+    policy = make_tf_policy(user_policy, with_distribution=False)
+    saver = import_tf_agents("policies.policy_saver", _PURPOSE).PolicySaver(policy)
     saver.save(str(path), tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
 
 def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
     restart = import_tf_agents("trajectories", _PURPOSE).restart
-    loaded, layout = tf.saved_model.load(str(path)), user_policy.task.observations
+    loaded, inputs = tf.saved_model.load(str(path)), _inputs(user_policy.task)
 
     def act(parts: Sequence[np.ndarray]) -> np.ndarray:
         leaves = [
             (part.path, tf.cast(values, _dtype(part)))
-            for part, values in zip(layout.parts, parts, strict=True)
+            for part, values in zip(inputs, parts, strict=True)
         ]
         n = len(parts[0])
         return loaded.action(
@@ -101,6 +117,13 @@ def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
         ).action.numpy()
 
     return [act]
+
+
+def _inputs(task: Task) -> list[Part]:
+    """With masks, a time step's observation is a dict of `observation` and `action_mask`."""
+    inner = ("observation",) * task.masked
+    parts = [dataclasses.replace(p, path=(*inner, *p.path)) for p in task.observations.parts]
+    return [*parts, *task.inputs[len(parts) :]]
 
 
 def _dtype(part: Part) -> tf.DType:

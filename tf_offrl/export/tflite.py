@@ -48,7 +48,7 @@ def _convert(user_policy: UserPolicy, source: str) -> bytes:
 
 def reload(user_policy: UserPolicy, path: Path) -> list[saved_model.Reloaded]:
     runner = open_interpreter(path).get_signature_runner("serving_default")
-    names = saved_model.input_names(user_policy.task.observations)
+    names = saved_model.input_names(user_policy.task)
 
     def serve(parts: Sequence[np.ndarray]) -> np.ndarray:
         return runner(**dict(zip(names, parts, strict=True)))["action"]

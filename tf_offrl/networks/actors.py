@@ -1,40 +1,58 @@
 """Networks from an observation to an action, or to a distribution over actions."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_offrl.core.agent import Policy
+from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
+from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.initializers import FAN_IN, GLOROT, Init
-from tf_offrl.networks.mlp import MLP, Network
+from tf_offrl.networks.layers import Network
+from tf_offrl.networks.mlp import MLP, ObservationMLP
+from tf_offrl.ops import choices
 from tf_offrl.ops.gaussians import SquashedGaussian
 
 
-class BoundedActor(Network):
-    """BRAC's policy: the log standard deviation moves smoothly within (-5, 0)."""
+class GaussianActor(Network):
+    """BRAC's tanh-Gaussian policy: the log standard deviation moves smoothly within (-5, 0)."""
 
-    def __init__(self, task: Task, hidden: Sequence[int], rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        settings: AgentSettings,
+        task: Task,
+        hidden: Sequence[int],
+        rng: np.random.Generator,
+        init: Init = GLOROT,
+        **options: Any,
+    ) -> None:
         super().__init__()
-        self.mlp = MLP(task.observations.size, hidden, 2 * task.actions.size, rng, GLOROT)
+        self.mlp = ObservationMLP(
+            settings, task, hidden, 2 * task.actions.size, rng, init, **options
+        )
 
     def call(self, observation: tf.Tensor) -> SquashedGaussian:
         mean, spread = tf.split(self.mlp(observation), 2, axis=-1)
-        return SquashedGaussian(mean, -5 + 2.5 * (tf.tanh(spread) + 1))
+        return SquashedGaussian(mean, self.log_std(spread))
 
+    def log_std(self, spread: tf.Tensor) -> tf.Tensor:
+        return -5 + 2.5 * (tf.tanh(spread) + 1)
 
-class ClippedActor(Network):
-    """BEAR's policy: the log standard deviation is clipped to [-20, 2]."""
+    def policies(self, sampling: str = "explore") -> dict[str, Policy]:
+        """`main` takes the mode and is evaluated. The policy named `sampling` draws."""
 
-    def __init__(self, task: Task, hidden: Sequence[int], rng: np.random.Generator) -> None:
-        super().__init__()
-        self.mlp = MLP(task.observations.size, hidden, 2 * task.actions.size, rng, FAN_IN)
+        def density(observation: tf.Tensor, *_: Any) -> Any:
+            return self(observation).distribution()
 
-    def call(self, observation: tf.Tensor) -> SquashedGaussian:
-        mean, log_std = tf.split(self.mlp(observation), 2, axis=-1)
-        return SquashedGaussian(mean, tf.clip_by_value(log_std, -20.0, 2.0))
+        sample = Policy.stateless(lambda seen, key: self(seen).sample(key), evaluated=())
+        main = Policy.stateless(lambda seen, key: self(seen).mode())
+        both = {"main": main, sampling: sample}
+        return {name: dataclasses.replace(p, distribution=density) for name, p in both.items()}
 
 
 class DeterministicActor(Network):
@@ -42,16 +60,15 @@ class DeterministicActor(Network):
 
     def __init__(
         self,
+        settings: AgentSettings,
         task: Task,
         hidden: Sequence[int],
         rng: np.random.Generator,
         init: Init = FAN_IN,
-        last_init: Init | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()
-        self.mlp = MLP(
-            task.observations.size, hidden, task.actions.size, rng, init, last_init=last_init
-        )
+        self.mlp = ObservationMLP(settings, task, hidden, task.actions.size, rng, init, **options)
 
     def call(self, observation: tf.Tensor) -> tf.Tensor:
         return tf.tanh(self.mlp(observation))
@@ -66,7 +83,42 @@ class DeterministicActor(Network):
         return {"main": Policy.stateless(lambda seen, key: self(seen)), "explore": explore}
 
 
-def mode_and_sample(actor: Network, sample_name: str) -> dict[str, Policy]:
-    """The policies of an actor that gives a distribution. Only its mode is evaluated."""
-    sample = Policy.stateless(lambda seen, key: actor(seen).sample(key), evaluated=())
-    return {"main": Policy.stateless(lambda seen, key: actor(seen).mode()), sample_name: sample}
+class ChoiceNetwork(Network):
+    """A number for each discrete action: a logit, or a value."""
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        task: Task,
+        hidden: Sequence[int],
+        rng: np.random.Generator,
+        init: Init = FAN_IN,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.encoder = make_encoder(settings, task, rng)
+        self.mlp = MLP(self.encoder.size, hidden, task.actions.size, rng, init, **options)
+
+    def call(self, observation: tf.Tensor) -> tf.Tensor:
+        return self.mlp(self.encoder(observation))
+
+
+def choice_policies(logits_of: Callable[..., tf.Tensor]) -> tuple[Policy, Policy]:
+    """The likeliest allowed action, and a draw, from `logits_of(observation, action_mask)`."""
+
+    def logits(observation: tf.Tensor, action_mask: tf.Tensor | None = None) -> tf.Tensor:
+        return choices.masked(logits_of(observation, action_mask), action_mask)
+
+    def density(observation: tf.Tensor, *_: Any, **mask: tf.Tensor) -> Any:
+        return choices.distribution(logits(observation, **mask))
+
+    def likeliest(observation: tf.Tensor, key: Key, **mask: tf.Tensor) -> tf.Tensor:
+        return choices.best(logits(observation, **mask))
+
+    def drawn(observation: tf.Tensor, key: Key, **mask: tf.Tensor) -> tf.Tensor:
+        return key.categorical(logits(observation, **mask))
+
+    return (
+        Policy.stateless(likeliest, distribution=density),
+        Policy.stateless(drawn, distribution=density, evaluated=()),
+    )

@@ -1,14 +1,15 @@
 """Ensembles of action-value networks."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_offrl.core.task import Task
+from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.initializers import FAN_IN, Init
-from tf_offrl.networks.mlp import MLP, Network, beside
+from tf_offrl.networks.layers import Network
+from tf_offrl.networks.mlp import MLP, beside
 from tf_offrl.ops.backups import pick
 
 
@@ -17,23 +18,30 @@ class Critics(Network):
 
     def __init__(
         self,
+        settings: Any,
         task: Task,
-        hidden: Sequence[int],
-        n_critics: int,
         rng: np.random.Generator,
         init: Init = FAN_IN,
         **options: Any,
     ) -> None:
+        """Reads `n_critics`, `critic_layers` and `critic_layer_norm`. Members share an encoder."""
         super().__init__()
-        n_in = task.observations.size + task.actions.size
-        self.members = [MLP(n_in, hidden, 1, rng, init, **options) for _ in range(n_critics)]
+        self.encoder = make_encoder(settings, task, rng)
+        n_in, options["layer_norm"] = (
+            self.encoder.size + task.actions.size,
+            settings.critic_layer_norm,
+        )
+        self.members = [
+            MLP(n_in, settings.critic_layers, 1, rng, init, **options)
+            for _ in range(settings.n_critics)
+        ]
 
     def call(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        inputs = beside(observation, action)
+        inputs = beside(self.encoder(observation), action)
         return tf.stack([member(inputs)[..., 0] for member in self.members])
 
     def first(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return self.members[0](beside(observation, action))[..., 0]
+        return self.members[0](beside(self.encoder(observation), action))[..., 0]
 
     def lowest(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self(observation, action), axis=0)
@@ -41,3 +49,19 @@ class Critics(Network):
     def best_of(self, observation: tf.Tensor, candidates: tf.Tensor) -> tf.Tensor:
         """The candidate that the first critic, not the lowest, values most."""
         return pick(candidates, tf.argmax(self.first(observation, candidates), axis=1))
+
+
+class ChoiceCritics(Network):
+    """A value for each discrete action, [critics, batch, choices]. Members share an encoder."""
+
+    def __init__(self, settings: Any, task: Task, n_critics: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.encoder = make_encoder(settings, task, rng)
+        sizes = (self.encoder.size, settings.critic_layers, task.actions.size)
+        self.members = [
+            MLP(*sizes, rng, layer_norm=settings.critic_layer_norm) for _ in range(n_critics)
+        ]
+
+    def call(self, observation: tf.Tensor) -> tf.Tensor:
+        features = self.encoder(observation)
+        return tf.stack([member(features) for member in self.members])

@@ -1,4 +1,4 @@
-"""Dense layers and multilayer perceptrons, built at once from known sizes."""
+"""Multilayer perceptrons."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -8,94 +8,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core.optimize import squared_kernels
+from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.random import Key, shape_of
+from tf_offrl.core.task import Task
+from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.initializers import FAN_IN, Init
-from tf_offrl.networks.layer_norm import layer_norm
+from tf_offrl.networks.layers import Dense, LayerNorm, Network, or_unseeded, project
 
 
-class Network(keras.Layer):
-    """A Keras layer that creates all its weights in `__init__`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.built = True
-
-    def weight(self, name: str, value: Any, *, trainable: bool = True) -> keras.Variable:
-        array = np.asarray(value, np.float32)
-        return self.add_weight(
-            array.shape, lambda shape, dtype: array, name=name, trainable=trainable
-        )
-
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
-        # Keras's own wrapper handles masks, casts and late building, none of which apply, and
-        # it would double the time spent tracing.
-        return self.call(*inputs, **options)
-
-    def kernel_norm(self) -> tf.Tensor:
-        return squared_kernels(self.variables)
-
-
-class Scalar(Network):
-    """One trained number."""
-
-    def __init__(self, value: float) -> None:
-        super().__init__()
-        self.number = self.weight("number", value)
-
-    def call(self) -> tf.Tensor:
-        return tf.convert_to_tensor(self.number)
-
-    def project(self, low: float, high: float) -> None:
-        """Clipping after a step, unlike clipping in the loss, lets the value leave a bound."""
-        self.number.value.assign(tf.clip_by_value(self(), low, high))
-
-
-class Dense(Network):
-    def __init__(
-        self, n_in: int, n_out: int, rng: np.random.Generator, init: Init = FAN_IN
-    ) -> None:
-        super().__init__()
-        self.kernel = self.weight("kernel", init.kernel(rng, (n_in, n_out)))
-        self.bias = self.weight("bias", init.bias(rng, (n_in, n_out)))
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return project(inputs, self.kernel, self.bias)
-
-
-def project(inputs: tf.Tensor, kernel: Any, bias: Any = None) -> tf.Tensor:
-    """One matrix product over all the leading axes."""
-    flat = inputs.shape.rank == 2
-    rows = tf.matmul(inputs if flat else tf.reshape(inputs, (-1, kernel.shape[0])), kernel)
-    if bias is not None:
-        rows += repeat_row(tf.convert_to_tensor(bias), rows.shape[0])
-    return rows if flat else tf.reshape(rows, [*shape_of(inputs)[:-1], kernel.shape[1]])
-
-
-def repeat_row(row: tf.Tensor, n: int | None) -> tf.Tensor:
-    """`row`, to combine with each of n rows.
-
-    The gradient of a broadcast is a sum down columns, which XLA runs slowly on a CPU. The gradient
-    of this product is another product, while the product itself compiles to the broadcast.
-    """
-    return row if n is None or n < 64 else tf.matmul(tf.ones([n, 1]), row[None])
-
-
-class LayerNorm(Network):
-    def __init__(self, size: int, epsilon: float) -> None:
-        super().__init__()
-        self.scale, self.offset = (
-            self.weight("scale", np.ones(size)),
-            self.weight("offset", np.zeros(size)),
-        )
-        self.epsilon = epsilon
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        rows = tf.reshape(inputs, (-1, inputs.shape[-1]))
-        scale, offset = map(tf.convert_to_tensor, (self.scale, self.offset))
-        return tf.reshape(layer_norm(rows, scale, offset, self.epsilon), shape_of(inputs))
-
-
+@keras.saving.register_keras_serializable("tf_offrl")
 class MLP(Network):
     """Hidden blocks of dense, activation and optional layer norm, then a linear output."""
 
@@ -104,19 +25,29 @@ class MLP(Network):
         n_in: int,
         hidden: Sequence[int],
         n_out: int,
-        rng: np.random.Generator,
+        rng: np.random.Generator | None = None,
         init: Init = FAN_IN,
         *,
         last_init: Init | None = None,
-        activation: Callable[[tf.Tensor], tf.Tensor] = tf.nn.relu,
+        activation: str | Callable[[tf.Tensor], tf.Tensor] = "relu",
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        sizes = [n_in, *hidden]
+        sizes, rng = [n_in, *hidden], or_unseeded(rng)
         self.hidden = [Dense(a, b, rng, init) for a, b in itertools.pairwise(sizes)]
         self.norms = [LayerNorm(size, 1e-6) for size in hidden if layer_norm]
         self.last = Dense(sizes[-1], n_out, rng, last_init or init)
-        self.activation = activation
+        self.activation = keras.activations.get(activation)
+
+    def get_config(self) -> dict[str, Any]:
+        n_in, *hidden = (layer.kernel.shape[0] for layer in (*self.hidden, self.last))
+        return self.config_with(
+            n_in=n_in,
+            hidden=hidden,
+            n_out=self.last.kernel.shape[1],
+            activation=keras.activations.serialize(self.activation),
+            layer_norm=bool(self.norms),
+        )
 
     def call(self, inputs: tf.Tensor, dropout: float = 0.0, key: Key | None = None) -> tf.Tensor:
         for depth, layer in enumerate(self.hidden):
@@ -140,6 +71,36 @@ class MLP(Network):
         for layer in rest:
             hidden = self.activation(layer(hidden))
         return self.last(hidden)
+
+
+class ObservationMLP(MLP):
+    """An MLP on the encoded observation and, if `n_other` is given, a vector beside it."""
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        task: Task,
+        hidden: Sequence[int],
+        n_out: int,
+        rng: np.random.Generator,
+        init: Init = FAN_IN,
+        *,
+        n_other: int = 0,
+        **options: Any,
+    ) -> None:
+        encoder = make_encoder(settings, task, rng)
+        super().__init__(encoder.size + n_other, hidden, n_out, rng, init, **options)
+        self.encoder = encoder
+
+    def call(  # type: ignore[override]
+        self, observation: tf.Tensor, other: tf.Tensor | None = None, **options: Any
+    ) -> tf.Tensor:
+        return self.on_features(self.encoder(observation), other, **options)
+
+    def on_features(
+        self, features: tf.Tensor, other: tf.Tensor | None, **options: Any
+    ) -> tf.Tensor:
+        return super().call(features if other is None else beside(features, other), **options)
 
 
 def beside(observation: tf.Tensor, other: tf.Tensor) -> tf.Tensor:

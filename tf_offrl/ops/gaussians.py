@@ -1,34 +1,28 @@
 """Gaussian distributions over actions."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import tensorflow as tf
 
-from tf_offrl.base.tf_agents_import import legacy_keras
 from tf_offrl.core.random import Key, shape_of
+from tf_offrl.ops.densities import tfp, transformed
 
 _EDGE = 1e-3  # A logged action of exactly 1 has no finite pre-tanh value.
 
 
-@functools.cache
-def _tfp() -> Any:
-    """Imported when a density is first needed: it is slow, and acting needs none."""
-    with legacy_keras():
-        import tensorflow_probability as tfp
-
-        tfp.distributions.Normal  # noqa: B018
-    return tfp
+def diagonal_normal(mean: tf.Tensor, log_std: tf.Tensor) -> Any:
+    distributions = tfp().distributions
+    return distributions.Independent(distributions.Normal(mean, tf.exp(log_std)), 1)
 
 
 def normal_log_prob(value: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
     """Summed over the last axis."""
-    return tf.reduce_sum(_tfp().distributions.Normal(mean, tf.exp(log_std)).log_prob(value), -1)
+    return tf.reduce_sum(tfp().distributions.Normal(mean, tf.exp(log_std)).log_prob(value), -1)
 
 
 def kl_from_unit_normal(mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
-    normal = _tfp().distributions.Normal
+    normal = tfp().distributions.Normal
     return normal(mean, tf.exp(log_std)).kl_divergence(normal(0.0, 1.0))
 
 
@@ -45,6 +39,9 @@ class SquashedGaussian:
     def mode(self) -> tf.Tensor:
         return tf.tanh(self.mean)
 
+    def distribution(self) -> Any:
+        return transformed(diagonal_normal(self.mean, self.log_std), tfp().bijectors.Tanh())
+
     def sample_raw(self, key: Key, n: int | None = None) -> tf.Tensor:
         batch, size = shape_of(self.mean)
         noise = key.normal([batch, size] if n is None else [batch, n, size])
@@ -60,7 +57,7 @@ class SquashedGaussian:
 
     def log_prob(self, raw: tf.Tensor) -> tf.Tensor:
         """The density of tanh(raw), which stays finite where tanh saturates."""
-        return self.raw_log_prob(raw) - _tfp().bijectors.Tanh().forward_log_det_jacobian(raw, 1)
+        return self.raw_log_prob(raw) - tfp().bijectors.Tanh().forward_log_det_jacobian(raw, 1)
 
     def log_prob_of_action(self, action: tf.Tensor) -> tf.Tensor:
         return self.log_prob(tf.atanh(tf.clip_by_value(action, _EDGE - 1, 1 - _EDGE)))

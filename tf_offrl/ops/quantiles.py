@@ -37,8 +37,3 @@ def wasserstein_slopes(at_inner_edges: tf.Tensor, at_midpoints: tf.Tensor) -> tf
 def tail_masses(masses: tf.Tensor, level: tf.Tensor | float) -> tf.Tensor:
     """The masses of the worst `level` of the distribution, scaled to sum to 1."""
     return tf.minimum(tf.nn.relu(level - (edges_of(masses) - masses)), masses) / level
-
-
-def conservative_penalty(q: tf.Tensor, logged: tf.Tensor) -> tf.Tensor:
-    """`logged` is the one-hot action. One value a row."""
-    return -tf.reduce_sum(logged * tf.nn.log_softmax(q), axis=-1)

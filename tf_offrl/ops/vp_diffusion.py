@@ -15,6 +15,17 @@ def schedule(time: Any, math: Any = tf.math) -> tuple[Any, Any]:
     return math.exp(log_signal), math.sqrt(-math.expm1(2 * log_signal))
 
 
+def contrastive_energy_loss(energies: tf.Tensor, tilts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """-sum_j softmax(beta Q)_j log softmax(f)_j over [batch, n], and its least possible value."""
+    tilts.shape.assert_is_compatible_with(energies.shape)
+    log_labels = tf.nn.log_softmax(tilts)
+    loss, entropy = (
+        -tf.reduce_mean(tf.reduce_sum(tf.exp(log_labels) * logs, axis=-1))
+        for logs in (tf.nn.log_softmax(energies), log_labels)
+    )
+    return loss, entropy
+
+
 def solver_times(n_evaluations: int) -> np.ndarray:
     """The times at which the sampler evaluates the networks."""
     return np.linspace(1, EARLIEST_TIME, n_evaluations + 1)[:-1]

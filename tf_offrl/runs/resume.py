@@ -9,6 +9,7 @@ from typing import Any
 
 from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError
+from tf_offrl.base.keras_objects import first_difference
 from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.task import Task
@@ -21,7 +22,7 @@ _REPORTING_SETTINGS = {
     *("Experiment.eval_freq", "Experiment.save_freq", "Experiment.summary_freq"),
     *("Experiment.n_eval_episodes", "Experiment.trust_env_code", "Experiment.dataset"),
     *("Experiment.total_train_steps", "Checkpoints.keep", "Online.eval_target"),
-    "Experiment.streaming",
+    *("Experiment.streaming", "Experiment.deterministic"),
 }
 TO_START_AGAIN = "pass --overwrite (overwrite=True in Python) to start again"
 
@@ -142,7 +143,7 @@ def _changes(stored: Experiment, requested: Experiment) -> list[str]:
         return [f"it was trained {'offline' if stored.online is None else 'online'}"]
     ignored = {*_REPORTING_SETTINGS, f"{old['Experiment.agent']}.train_steps"}
     return [
-        f"{name} was {old[name]!r} and is now {new[name]!r}"
+        "{}{} was {!r} and is now {!r}".format(name, *first_difference(old[name], new[name]))
         for name in old
         if name in new
         and name not in ignored

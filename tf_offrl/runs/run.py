@@ -100,7 +100,7 @@ class Run:
 
     def build_agent(self) -> Agent:
         allow_memory_growth()
-        return self.experiment.agent.build(self.task, self.experiment.seed)
+        return self.experiment.agent.make_agent(self.task, self.experiment.seed)
 
     def restore(self, agent: Agent, checkpoint: int | str) -> int:
         """Loads one checkpoint's weights into `agent`, and returns its step."""

@@ -11,11 +11,32 @@ from tf_offrl.base.memory import require_memory
 from tf_offrl.core import units
 from tf_offrl.core.batches import DerivedColumn
 from tf_offrl.core.devices import compiled
+from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
 from tf_offrl.data import cache
+from tf_offrl.data.dataset import Dataset
 from tf_offrl.sampling.store import Store
 
 _CHUNK_ROWS = 256
+
+
+def stacks_at(
+    dataset: Dataset, task: Task, history: History, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For stored observations: [n, frames, ...] as stored, and the actions between as features."""
+    episodes = np.searchsorted(dataset.observation_starts, positions, side="right") - 1
+    age = (positions - dataset.observation_starts[episodes])[:, None]
+    back = np.arange(history.frames)[::-1]
+    frames = dataset.observations[positions[:, None] - np.minimum(back, age)]
+    back = back[: history.n_actions]
+    if not len(back):
+        return frames, np.zeros((len(positions), 0, task.actions.size), np.float32)
+    logged = dataset.actions[np.maximum((positions - episodes)[:, None] - back, 0)]
+    taken = units.action_features(
+        task.actions, units.action_to_agent(task.actions, tf.constant(logged))
+    )
+    return frames, np.where((back <= age)[..., None], taken, np.float32(0))
 
 
 def require_room(column: DerivedColumn, store: Store) -> None:
@@ -30,6 +51,7 @@ def require_room(column: DerivedColumn, store: Store) -> None:
 def compute_column(
     column: DerivedColumn,
     store: Store,
+    history: History,
     check_interrupt: Callable[[], None],
     *,
     seed: int,
@@ -37,20 +59,25 @@ def compute_column(
 ) -> np.ndarray:
     """Depends only on the weights and the seed, so a resumed run gets the same values again."""
     assert store.dataset is not None
-    observations, n_rows = store.dataset.observations, store.observation_capacity
+    dataset, n_rows = store.dataset, store.observation_capacity
 
-    def compute(start: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
+    def compute(start: tf.Tensor, frames: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         assert column.compute is not None
         key = Key.at(seed, start, column.name)
-        return column.compute(units.observation_to_agent(store.task, stored), key)
+        seen = [
+            units.observation_to_agent(store.task, frame) for frame in tf.unstack(frames, axis=1)
+        ]
+        return column.compute(history.join(store.task, seen, tf.unstack(actions, axis=1)), key)
 
     chunk = compiled(compute, jit_compile=jit_compile)
     values = cache.zeros((n_rows, *column.shape), np.float32, store.streamed)
     with console.Progress(column.name, n_rows, "observations") as progress:
         for start in range(0, n_rows, _CHUNK_ROWS):
             size = min(_CHUNK_ROWS, n_rows - start)
-            stored = observations.take(range(start, start + _CHUNK_ROWS), axis=0, mode="wrap")
-            values[start : start + size] = chunk(tf.constant(start), stored).numpy()[:size]
+            stacks = stacks_at(
+                dataset, store.task, history, np.arange(start, start + _CHUNK_ROWS) % n_rows
+            )
+            values[start : start + size] = chunk(tf.constant(start), *stacks).numpy()[:size]
             progress.advance(size)
             check_interrupt()
     return values

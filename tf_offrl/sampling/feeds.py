@@ -65,11 +65,11 @@ class Stream(Feed):
         fetched = iter(chunk)
 
         def replay(table: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
-            everyones = tf.gather(next(fetched), step % self._length)
+            everyones = next(fetched)[step % self._length]  # Slices, unlike gathers, run on a GPU.
             if devices.n_replicas() == 1:
                 return everyones
             shares = tf.reshape(everyones, (devices.n_replicas(), -1, *everyones.shape[1:]))
-            return tf.gather(shares, devices.replica_index())
+            return shares[devices.replica_index()]
 
         with store.reading_with(replay):
             return super().sample(step, ())

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.core.agent_checks import DATA
 from tf_offrl.core.random import Key
 from tf_offrl.sampling.store import device_variable, take
 
@@ -20,7 +21,7 @@ class PriorityTree:
         sums, minima = _levels(masses)
         self._sums = [device_variable(level) for level in sums]
         self._minima = [device_variable(level) for level in minima]
-        self.largest = tf.Variable(1.0, trainable=False)
+        self.largest = tf.Variable(1.0, trainable=False, name=DATA)
 
     def draw(self, key: Key, n: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Rows in proportion to their masses, and each one's mass over the least there is."""

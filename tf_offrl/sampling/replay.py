@@ -1,6 +1,7 @@
 """A store that online training keeps adding to."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,7 @@ from tf_offrl.sampling.store import (
     TERMINATED,
     TRUNCATED,
     Store,
+    device_variable,
     transition_columns,
 )
 
@@ -59,10 +61,13 @@ class ReplayBuffer(Store):
                 columns[name][:n_rows] = column
             self._positions[:n_rows] = columns["position"][:n_rows]
         super().__init__(task, observations, columns)
-        self.head, self.size = tf.Variable(0, trainable=False), tf.Variable(n_rows, trainable=False)
+        self._extent = device_variable(np.array([0, n_rows], np.int64))
         self.tree = PriorityTree(capacity, n_rows) if prioritized else None
         self._n_dropped, self._n_rows, self._n_frames = 0, n_rows, n_frames
         self._write = compiled(self._write_step)
+
+    def extent(self) -> Any:
+        return tf.unstack(tf.cast(self._extent, tf.int32))
 
     def add(
         self,
@@ -99,7 +104,7 @@ class ReplayBuffer(Store):
         self._write(
             np.array(numbers, np.int32),
             np.stack([observation, next_observation]),
-            np.asarray(action, self.columns["action"].dtype.as_numpy_dtype),
+            np.asarray(action, np.int32 if self.task.actions.discrete else np.float32),
             np.array(reward, np.float32),
         )
 
@@ -117,8 +122,7 @@ class ReplayBuffer(Store):
             column = self.columns[name]
             value = tf.reshape(tf.cast(value, column.dtype), (1, *column.shape[1:]))
             column.scatter_update(tf.IndexedSlices(value, where[None]))
-        self.head.assign(head)
-        self.size.assign(size)
+        self._extent.assign(tf.cast([head, size], tf.int64))
         if self.tree is not None:
             back = tf.range(2)  # A step adds at most two observations, so drops at most two rows.
             dropped = tf.where(back < n_dropped, (head - 1 - back) % self.capacity, row)
@@ -128,6 +132,7 @@ class ReplayBuffer(Store):
     def snapshot(self) -> dict[str, np.ndarray]:
         """Only the filled part, so that early checkpoints stay small."""
         values = {name: column[: self._n_rows].numpy() for name, column in self.columns.items()}
+        values |= {name: v.view(np.int32) for name, v in values.items() if v.dtype == np.uint32}
         values["observations"] = self.observations[: self._n_frames].numpy()
         values["positions"] = self._positions[: self._n_rows]
         values["counts"] = np.array([self._n_dropped, self._n_rows, self._n_frames])
@@ -135,9 +140,8 @@ class ReplayBuffer(Store):
 
     def restore(self, values: Mapping[str, np.ndarray]) -> None:
         for name, variable in {**self.columns, "observations": self.observations}.items():
-            filled = values[f"replay/{name}"]
+            filled = values[f"replay/{name}"].view(variable.dtype.as_numpy_dtype)
             variable[: len(filled)].assign(filled)
         self._n_dropped, self._n_rows, self._n_frames = values["replay/counts"].tolist()
         self._positions[: self._n_rows] = values["replay/positions"]
-        self.head.assign(self._n_dropped % self.capacity)
-        self.size.assign(self._n_rows - self._n_dropped)
+        self._extent.assign([self._n_dropped % self.capacity, self._n_rows - self._n_dropped])

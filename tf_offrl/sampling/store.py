@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.core import units
+from tf_offrl.core.agent_checks import DATA
+from tf_offrl.core.history import History
+from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.data import arrays, cache
 from tf_offrl.data.dataset import Dataset
@@ -17,12 +21,20 @@ OLDEST_AGE = 255
 
 
 def device_variable(array: np.ndarray) -> tf.Variable:
-    """A variable that, on a CPU, shares the array's memory."""
+    """A variable that, on a CPU, shares the array's memory. Read it with `take`.
+
+    TensorFlow keeps every int32 variable on the host, where XLA on a GPU cannot read it, so those
+    are held as uint32. Flags are held as uint8.
+    """
     shared = arrays.aligned(array, array.dtype)
+    shared = shared.view(
+        {"int32": np.uint32, "bool": np.uint8}.get(shared.dtype.name, shared.dtype)
+    )
     if not shared.flags.writeable:
-        return tf.Variable(shared, trainable=False)
+        return tf.Variable(shared, trainable=False, name=DATA)
     cache.expect_random_reads(shared)
-    return tf.Variable(tf.experimental.dlpack.from_dlpack(shared.__dlpack__()), trainable=False)
+    tensor = tf.experimental.dlpack.from_dlpack(shared.__dlpack__())
+    return tf.Variable(tensor, trainable=False, name=DATA)
 
 
 def transition_columns(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -49,7 +61,7 @@ def transition_columns(dataset: Dataset) -> dict[str, np.ndarray]:
 class Store:
     """Observations, each stored once, and a column per property of a transition.
 
-    Both are rings: the transitions in use are `size` rows starting at `head`. `age` counts the
+    Both are rings: the transitions in use are those of `extent`. `age` counts the
     steps since an episode began, for stacking frames. A `streamed` store stays on the host.
     """
 
@@ -64,15 +76,19 @@ class Store:
         self.observation_capacity = len(observations)
         self.observations = device_variable(observations)
         self.columns = {name: device_variable(column) for name, column in columns.items()}
-        self.head: Any = 0
-        self.size: Any = self.capacity
 
     @classmethod
     def of(cls, dataset: Dataset, task: Task, *, streamed: bool = False) -> "Store":
         with tf.device("CPU") if streamed else contextlib.nullcontext():
-            store = cls(task, dataset.observations, transition_columns(dataset))
+            store = cls(
+                task, dataset.observations, {**dataset.extras, **transition_columns(dataset)}
+            )
         store.dataset, store.streamed = dataset, streamed
         return store
+
+    def extent(self) -> Any:
+        """The first row in use, and how many there are."""
+        return 0, self.capacity
 
     def column(self, name: str, rows: tf.Tensor) -> tf.Tensor:
         return take(self.columns[name], rows % self.capacity)
@@ -80,12 +96,37 @@ class Store:
     def observation(self, positions: tf.Tensor) -> tf.Tensor:
         return take(self.observations, positions % self.observation_capacity)
 
+    def seen(
+        self,
+        history: History,
+        rows: tf.Tensor,
+        position: tf.Tensor,
+        age: tf.Tensor,
+        key: Key | None = None,
+    ) -> tf.Tensor:
+        """What an agent sees before it takes each row's action, `age` steps into an episode."""
+        task, frames, actions = self.task, [], []
+        for back in reversed(range(history.frames)):
+            stored = self.observation(position - tf.minimum(back, age) if back else position)
+            frames.append(units.observation_to_agent(task, stored))
+            if back and history.actions:
+                taken = units.action_features(task.actions, self.action(rows - back))
+                actions.append(tf.where((age >= back)[:, None], taken, 0.0))
+        return history.join(task, frames, actions, key)
+
+    def action(self, rows: tf.Tensor) -> tf.Tensor:
+        """In the agent's units."""
+        return units.action_to_agent(self.task.actions, self.column("action", rows))
+
 
 Reader = Callable[[tf.Variable, tf.Tensor], tf.Tensor]
 
 
 def gather(table: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
-    # Gathering from the variable itself would first copy a buffer that NumPy shares.
+    # A plain gather has no GPU kernel for uint8, so it would copy whole tables to the host. On
+    # the host, though, a sparse read would first copy the buffer that NumPy shares.
+    if isinstance(table, tf.distribute.DistributedValues) or "GPU" in table.device:
+        return tf.raw_ops.ResourceGather(resource=table.handle, indices=rows, dtype=table.dtype)
     return tf.gather(table.value(), rows)
 
 
@@ -94,7 +135,8 @@ _reader: contextvars.ContextVar[Reader] = contextvars.ContextVar("reader", defau
 
 def take(table: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
     """Samplers read all data through this, so that a stream can fetch it for them."""
-    return _reader.get()(table, rows)
+    values = _reader.get()(table, rows)
+    return tf.cast(values, tf.int32) if values.dtype == tf.uint32 else values
 
 
 @contextlib.contextmanager

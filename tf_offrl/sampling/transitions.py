@@ -1,6 +1,7 @@
 """Drawing batches of transitions inside compiled code."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import tensorflow as tf
 from tf_offrl.core import devices, units
 from tf_offrl.core.agent import Metrics
 from tf_offrl.core.batches import TransitionRequest, Transitions
+from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
 from tf_offrl.sampling.priorities import PriorityTree
 from tf_offrl.sampling.store import CONTINUES, TERMINATED, TRUNCATED, Store, device_variable, take
@@ -21,8 +23,10 @@ class TransitionSampler:
         request: TransitionRequest,
         tree: PriorityTree | None = None,
         derived: tf.Variable | None = None,
+        history: History | None = None,
     ) -> None:
         self._store, self._request, self._tree, self._derived = store, request, tree, derived
+        self._history = History(request.frames) if request.frames > 1 else history or History()
         self._episodes = None
         if request.episode_index:
             assert store.dataset is not None
@@ -31,27 +35,49 @@ class TransitionSampler:
 
     def sample(self, key: Key, step: tf.Tensor) -> tuple[Transitions, tf.Tensor]:
         """This replica's share of a batch, and the rows it came from."""
-        request, store = self._request, self._store
-        n = request.batch_size // devices.n_replicas()
-        uniform_key, priority_key = key.split(2)
-        draws = store.head + uniform_key.integers([n, 1 + request.extra_draws], store.size)
-        rows, *extra_rows = tf.unstack(draws % store.capacity, axis=1)
-        weight = None
-        if request.priorities:
-            assert self._tree is not None
-            rows, relative_mass = self._tree.draw(priority_key, n)
-            weight = relative_mass ** -self._beta(step)
-        extra = tuple(self.gather(more) for more in extra_rows)
-        return dataclasses.replace(self.gather(rows), replay_weight=weight, extra_draws=extra), rows
+        drawn, rows = devices.fused(lambda: self._draw(key, step))
+        if self._request.next_action:
+            for columns in drawn:
+                usable = columns["next_action_weight"]
+                share = devices.global_mean(lambda usable=usable: usable)  # type: ignore[misc]
+                columns["next_action_weight"] = tf.math.divide_no_nan(usable, share)
+        first, *extra = (Transitions(**columns) for columns in drawn)
+        return dataclasses.replace(first, extra_draws=tuple(extra)), rows
 
     def reprioritize(self, rows: tf.Tensor, priorities: tf.Tensor, step: tf.Tensor) -> Metrics:
-        assert self._tree is not None and self._request.priorities
-        masses = priorities**self._request.priorities.exponent
-        self._tree.set(devices.global_rows(rows), devices.global_rows(masses))
-        return {"replay_beta": self._beta(step)}
+        tree, schedule = self._tree, self._request.priorities
+        assert tree is not None and schedule
+        rows, priorities = devices.global_rows(rows), devices.global_rows(priorities)
+
+        def write() -> Metrics:
+            tree.set(rows, priorities**schedule.exponent)
+            return {"replay_beta": self._beta(step)}
+
+        return devices.fused(write)
 
     def gather(self, rows: tf.Tensor) -> Transitions:
+        """These very rows, with images unshifted and `next_action_weight` as 0 or 1."""
+        return Transitions(**self._columns(rows, (None, None)))
+
+    def _draw(self, key: Key, step: tf.Tensor) -> tuple[list[dict[str, Any]], tf.Tensor]:
         request, store = self._request, self._store
+        n, (head, size) = request.batch_size // devices.n_replicas(), store.extent()
+        uniform_key, priority_key, shift_key = key.split(3)
+        draws = head + uniform_key.integers([n, 1 + request.extra_draws], size)
+        each = tf.unstack(draws % store.capacity, axis=1)
+        weight = {}
+        if request.priorities:
+            assert self._tree is not None
+            each[0], relative_mass = self._tree.draw(priority_key, n)
+            weight["replay_weight"] = relative_mass ** -self._beta(step)
+        keys = shift_key.split(len(each))
+        first, *extra = (
+            self._columns(rows, k.split(2)) for rows, k in zip(each, keys, strict=True)
+        )
+        return [first | weight, *extra], each[0]
+
+    def _columns(self, rows: tf.Tensor, shift_keys: Sequence[Key | None]) -> dict[str, Any]:
+        request, store, history = self._request, self._store, self._history
         ahead = rows[:, None] + tf.range(request.n_step)
         ends = tf.cast(store.column("end", ahead), tf.int32)
         # A step counts while no earlier step of the window has ended the episode.
@@ -62,39 +88,31 @@ class TransitionSampler:
         rewards = units.reward_to_agent(store.task, store.column("reward", ahead))
         position = store.column("position", rows)
         age = tf.cast(store.column("age", rows), tf.int32)
-
-        optional: dict[str, Any] = {}
+        columns = {
+            "observation": store.seen(history, rows, position, age, shift_keys[0]),
+            "action": store.action(rows),
+            "reward": tf.reduce_sum(tf.where(counts, rewards * discounts[:-1], 0.0), axis=1),
+            # Truncation bootstraps: the task did not end.
+            "bootstrap": tf.where(end == TERMINATED, 0.0, tf.gather(discounts, span)),
+            "next_observation": store.seen(
+                history, rows + span, position + span, age + span, shift_keys[1]
+            ),
+            "extras": {name: store.column(name, rows) for name in request.extras},
+        }
         if request.next_action:
             # After an episode's end the row's own action is a finite filler.
-            optional["next_action"] = self._action(tf.where(end == CONTINUES, rows + span, rows))
-            usable = tf.cast(end != TRUNCATED, tf.float32)
-            share = devices.global_mean(usable)
-            optional["next_action_weight"] = tf.math.divide_no_nan(usable, share)
+            columns["next_action"] = store.action(tf.where(end == CONTINUES, rows + span, rows))
+            columns["next_action_weight"] = tf.cast(end != TRUNCATED, tf.float32)
+        if store.task.masked:
+            columns["action_mask"] = tf.cast(store.column("action_mask", rows), tf.bool)
+            following = store.column("next_action_mask", rows + span - 1)
+            columns["next_action_mask"] = tf.cast(following, tf.bool)
         if self._derived is not None:
-            optional["derived"] = take(self._derived, position)
-            optional["next_derived"] = take(self._derived, position + span)
+            columns["derived"] = take(self._derived, position)
+            columns["next_derived"] = take(self._derived, position + span)
         if self._episodes is not None:
-            optional["episode_index"] = take(self._episodes, rows)
-        return Transitions(
-            observation=self._observation(position, age),
-            action=self._action(rows),
-            reward=tf.reduce_sum(tf.where(counts, rewards * discounts[:-1], 0.0), axis=1),
-            # Truncation bootstraps: the task did not end.
-            bootstrap=tf.where(end == TERMINATED, 0.0, tf.gather(discounts, span)),
-            next_observation=self._observation(position + span, age + span),
-            **optional,
-        )
-
-    def _action(self, rows: tf.Tensor) -> tf.Tensor:
-        return units.action_to_agent(self._store.task.actions, self._store.column("action", rows))
-
-    def _observation(self, position: tf.Tensor, age: tf.Tensor) -> tf.Tensor:
-        """Frames joined on the last axis, oldest first. An episode's first frame repeats."""
-        frames = [
-            self._store.observation(position - tf.minimum(back, age) if back else position)
-            for back in reversed(range(self._request.frames))
-        ]
-        return tf.concat([units.observation_to_agent(self._store.task, f) for f in frames], axis=-1)
+            columns["episode_index"] = take(self._episodes, rows)
+        return columns
 
     def _beta(self, step: tf.Tensor) -> tf.Tensor:
         schedule = self._request.priorities

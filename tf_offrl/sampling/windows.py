@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from tf_offrl.base.errors import InputError
 from tf_offrl.core import devices, units
 from tf_offrl.core.batches import WindowRequest, Windows
+from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.data import cache
@@ -15,9 +16,11 @@ from tf_offrl.sampling.store import Store, device_variable, take
 
 
 class WindowSampler:
-    def __init__(self, store: Store, request: WindowRequest) -> None:
+    def __init__(
+        self, store: Store, request: WindowRequest, history: History | None = None
+    ) -> None:
         assert store.dataset is not None
-        self._store, self._request = store, request
+        self._store, self._request, self._history = store, request, history or History()
         rows, steps_left, returns = list_windows(store.dataset, store.task, request)
         self.n_windows = len(rows)
         self._rows = device_variable(rows)
@@ -25,19 +28,31 @@ class WindowSampler:
         self._returns = device_variable(returns)
 
     def sample(self, key: Key, step: tf.Tensor) -> tuple[Windows, tf.Tensor]:
-        chosen = key.integers([self._request.batch_size // devices.n_replicas()], self.n_windows)
-        return self.gather(chosen), chosen
+        def draw() -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            chosen = key.integers(
+                [self._request.batch_size // devices.n_replicas()], self.n_windows
+            )
+            return vars(self.gather(chosen)), chosen
+
+        columns, chosen = devices.fused(draw)
+        return Windows(**columns), chosen
 
     def gather(self, chosen: tf.Tensor) -> Windows:
-        store, offsets = self._store, tf.range(self._request.horizon)
+        store, task, offsets = self._store, self._store.task, tf.range(self._request.horizon)
         rows = take(self._rows, chosen)[:, None] + offsets
-        real = (offsets < take(self._steps_left, chosen)[:, None])[..., None]
+        real = offsets < take(self._steps_left, chosen)[:, None]
+        flat = tf.reshape(rows, [-1])
+        age = tf.cast(store.column("age", flat), tf.int32)
+        seen = store.seen(self._history, flat, store.column("position", flat), age)
         # Padding is zero in the user's units.
-        observations = tf.where(real, store.observation(store.column("position", rows)), 0.0)
-        actions = tf.where(real, store.column("action", rows), 0.0)
+        blank = units.observation_to_agent(task, tf.zeros([1, *task.observations.shape]))
+        no_actions = [tf.zeros([1, task.actions.size])] * self._history.n_actions
+        padding = self._history.join(task, [blank] * self._history.frames, no_actions)
+        seen = tf.reshape(seen, [*rows.shape, *seen.shape[1:]])
+        actions = tf.where(real[..., None], store.column("action", rows), 0.0)
         return Windows(
-            units.observation_to_agent(store.task, observations),
-            units.action_to_agent(store.task.actions, actions),
+            tf.where(tf.reshape(real, [*real.shape, *[1] * (seen.shape.rank - 2)]), seen, padding),
+            units.action_to_agent(task.actions, actions),
             take(self._returns, chosen),
         )
 

@@ -1,7 +1,7 @@
 """Taking an agent through its phases."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import Agent, Phase
-from tf_offrl.core.batches import TransitionRequest, WindowRequest
+from tf_offrl.core.agent_checks import UnsavedVariables
+from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest
+from tf_offrl.core.history import History
 from tf_offrl.core.variables import assign_all, named_variables
 from tf_offrl.sampling.derived import compute_column, require_room
 from tf_offrl.sampling.feeds import Feed, Stream
@@ -17,6 +19,8 @@ from tf_offrl.sampling.priorities import PriorityTree
 from tf_offrl.sampling.store import Store, device_variable
 from tf_offrl.sampling.transitions import TransitionSampler
 from tf_offrl.training.compiled_phase import CompiledPhase
+
+_ROWS_STUDIED = 4096
 
 
 class Learner:
@@ -41,10 +45,13 @@ class Learner:
         self._ends = list(itertools.accumulate(phase.length for phase in self._phases))
         self._compiled: dict[int, CompiledPhase] = {}
         self._latest: CompiledPhase | None = None
-        self._derived = {name: device_variable(rows) for name, rows in (derived or {}).items()}
+        self._history = agent.history_ or History()
+        self._restored: Mapping[str, np.ndarray] = {}
         self._windows: dict[WindowRequest, Any] = {}
-        self._tree = tree
+        self._tree, self._has_studied = tree, False
+        self._unsaved: UnsavedVariables | None = None
         with self._beside_the_data():
+            self._derived = {name: device_variable(rows) for name, rows in (derived or {}).items()}
             for phase in self._phases:
                 self._prepare(phase.request)
 
@@ -63,12 +70,33 @@ class Learner:
 
     def advance(self, stop: int) -> None:
         """Runs updates until the step is `stop`, which must lie within the current phase."""
-        self._current().run(self.step, stop)
+        if self.step == 0:
+            Learner.prepare_phase(self)
+        self.current().run(self.step, stop)
+        if self._unsaved is not None:
+            self._unsaved.require_unchanged()
         self.step = stop
 
     def prepare_phase(self, check_interrupt: Callable[[], None] = lambda: None) -> None:
         """Does the current phase's slow preparation, calling `check_interrupt` along the way."""
-        self._derive(check_interrupt)
+        if self.step == 0 and self._store.dataset is not None and not self._has_studied:
+            self.agent.study(self._in_order)
+            self._has_studied = True
+        column = getattr(self.phase.request, "derived", None)
+        if column is not None and column.name not in self._derived:
+            options: Any = {"seed": self._seed, "jit_compile": self._jit_compile}
+            values = compute_column(column, self._store, self._history, check_interrupt, **options)
+            with self._beside_the_data():
+                self._derived[column.name] = device_variable(values)
+
+    def current(self) -> CompiledPhase:
+        """The current phase, compiled."""
+        index = self._phase_index()
+        if index not in self._compiled:
+            Learner.prepare_phase(self)
+            self._compiled[index] = self._compile(self.phase)
+        self._latest = self._compiled[index]
+        return self._latest
 
     def take_metrics(self) -> dict[str, Any]:
         """The means since the last call."""
@@ -77,24 +105,27 @@ class Learner:
     def snapshot(self) -> dict[str, np.ndarray]:
         """All that a resumed run needs."""
         values = {name: variable.numpy() for name, variable in self._variables().items()}
-        return {**values, "step": np.array(self.step)}
+        return {**self._restored, **values, "step": np.array(self.step)}
 
     def restore(self, values: Mapping[str, np.ndarray]) -> None:
-        assign_all(self._variables(), values)
-        self.step = int(values["step"])
+        variables = self._variables()
+        assign_all(variables, values)
+        # A plain Keras optimiser makes its slots in its first step, and gets their values then.
+        self._restored = {
+            k: v for k, v in values.items() if k.startswith("agent/") and k not in variables
+        }
+        self.step, self._has_studied = int(values["step"]), False
 
     def _variables(self) -> dict[str, tf.Variable]:
         variables = {f"agent/{name}": v for name, v in named_variables(self.agent).items()}
         return variables | (self._tree.variables() if self._tree else {})
 
-    def _derive(self, check_interrupt: Callable[[], None]) -> None:
-        column = getattr(self.phase.request, "derived", None)
-        if column is not None and column.name not in self._derived:
-            values = compute_column(
-                column, self._store, check_interrupt, seed=self._seed, jit_compile=self._jit_compile
-            )
-            with self._beside_the_data():
-                self._derived[column.name] = device_variable(values)
+    def _in_order(self) -> Iterator[Transitions]:
+        sampler = TransitionSampler(
+            self._store, TransitionRequest(_ROWS_STUDIED), history=self._history
+        )
+        for start in range(0, self._store.capacity, _ROWS_STUDIED):
+            yield sampler.gather(tf.range(start, min(start + _ROWS_STUDIED, self._store.capacity)))
 
     def _beside_the_data(self) -> Any:
         return tf.device("CPU") if self._store.streamed else self._strategy.scope()
@@ -114,26 +145,30 @@ class Learner:
             from tf_offrl.sampling.windows import WindowSampler  # SciPy is slow to import.
 
             if request not in self._windows:
-                self._windows[request] = WindowSampler(self._store, request)
+                self._windows[request] = WindowSampler(self._store, request, self._history)
             return
+        if missing := set(request.extras) - set(self._store.columns):
+            raise InputError(f"The agent needs the column {min(missing)!r}, which the data lacks.")
         if request.derived and request.derived.name not in self._derived:
             require_room(request.derived, self._store)
         if request.priorities and self._tree is None:
             self._tree = PriorityTree(self._store.capacity, self._store.capacity)
 
-    def _current(self) -> CompiledPhase:
-        phase, request = self.phase, self.phase.request
-        index = self._phase_index()
-        if index not in self._compiled:
-            self._derive(lambda: None)
-            if isinstance(request, WindowRequest):
-                sampler = self._windows[request]
-            else:
-                column = self._derived[request.derived.name] if request.derived else None
-                sampler = TransitionSampler(self._store, request, self._tree, column)
-            feed = (Stream if self._store.streamed else Feed)(sampler, self._seed)
-            self._compiled[index] = CompiledPhase(
-                phase, feed, self._strategy, seed=self._seed, jit_compile=self._jit_compile
-            )
-        self._latest = self._compiled[index]
-        return self._latest
+    def _compile(self, phase: Phase) -> CompiledPhase:
+        request = phase.request
+        if isinstance(request, WindowRequest):
+            sampler = self._windows[request]
+        else:
+            column = self._derived[request.derived.name] if request.derived else None
+            with self._beside_the_data():
+                sampler = TransitionSampler(self._store, request, self._tree, column, self._history)
+        feed = (Stream if self._store.streamed else Feed)(sampler, self._seed)
+        networks = set(named_variables(self.agent, optimizers=False))
+        compiled = CompiledPhase(
+            phase, feed, self._strategy, seed=self._seed, jit_compile=self._jit_compile
+        )
+        self._unsaved = UnsavedVariables(self.agent, compiled.used_variables(), networks)
+        made = {name: v for name, v in self._variables().items() if name in self._restored}
+        assign_all(made, self._restored)
+        self._restored = {k: v for k, v in self._restored.items() if k not in made}
+        return compiled

@@ -2,7 +2,11 @@
 
 import contextlib
 import functools
+import math
 import os
+import shutil
+import subprocess
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -11,7 +15,10 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.training.cluster import place_in_cluster
 
 
-def make_strategy(name: str, *, jit_compile: bool) -> tf.distribute.Strategy:
+def make_strategy(
+    name: str, *, jit_compile: bool, batch_sizes: Sequence[int] = ()
+) -> tf.distribute.Strategy:
+    """Mirrors over as many devices as divide every batch."""
     allow_memory_growth()
     if name == "multi_worker":
         strategy = _multi_worker()
@@ -20,12 +27,47 @@ def make_strategy(name: str, *, jit_compile: bool) -> tf.distribute.Strategy:
             # Joining opens a port that anyone can use, so it is never done unasked.
             console.warn("TF_CONFIG is ignored unless Experiment.strategy='multi_worker'.")
         gpus = tf.config.list_logical_devices("GPU")
-        if name == "single" or (name == "auto" and len(gpus) < 2):
+        found = gpus if name == "auto" else gpus or tf.config.list_logical_devices("CPU")
+        rows = math.gcd(*batch_sizes)
+        n_used = max((n for n in range(1, len(found) + 1) if rows % n == 0), default=1)
+        if name == "single" or (name == "auto" and n_used == 1):
             return tf.distribute.get_strategy()
-        devices = gpus or tf.config.list_logical_devices("CPU")
-        strategy = _mirrored(tuple(device.name for device in devices))
-    strategy.compile_gradients = jit_compile  # Read by `minimize`.
+        strategy = _mirrored(tuple(device.name for device in found[:n_used]))
+    strategy.compiles_pieces = jit_compile  # Read by `devices.fused`.
     return strategy
+
+
+def describe_devices(strategy: tf.distribute.Strategy) -> str:
+    """A line that names the devices that train, or says why a GPU does not."""
+    gpus = tf.config.list_physical_devices("GPU")
+    n_local = len(strategy.extended.worker_devices) if is_distributed(strategy) else 1
+    if gpus:
+        details = tf.config.experimental.get_device_details(gpus[0])
+        line = f"Devices: {n_local} x {details.get('device_name', 'GPU')}"
+        if n_local < len(gpus):
+            line += f", of {len(gpus)} GPUs. Mirroring uses as many as divide every batch size"
+        return f"{line}."
+    line = f"Devices: {n_local} logical CPUs." if n_local > 1 else "Devices: the CPU."
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if _has_nvidia_gpu() and not is_hidden:
+        line += (
+            " There is an NVIDIA GPU, but TensorFlow cannot use it. Install the gpu extra, with "
+            "pip install -e '.[gpu]', and check the driver. Windows needs WSL2."
+        )
+    return line
+
+
+def _has_nvidia_gpu() -> bool:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return False
+    try:
+        return (
+            b"GPU"
+            in subprocess.run([program, "-L"], capture_output=True, timeout=5, check=True).stdout
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
 
 
 # A process keeps one of each: a second strategy would reuse the first one's collective keys.
@@ -47,7 +89,7 @@ def _multi_worker() -> tf.distribute.Strategy:
 
 
 def is_distributed(strategy: tf.distribute.Strategy) -> bool:
-    return hasattr(strategy, "compile_gradients")
+    return hasattr(strategy, "compiles_pieces")
 
 
 def allow_memory_growth() -> None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError, cannot_write
 from tf_offrl.core.agent import Agent
+from tf_offrl.core.devices import on_the_cpu
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export import checking, saved_model, tf_policy, tflite
 from tf_offrl.export.destination import Destination
@@ -18,6 +19,8 @@ _WRITERS: dict[str, Any] = {"saved_model": saved_model, "tflite": tflite, "tf_ag
 _SINGLE_FILE_SUFFIXES = {"tflite": ".tflite"}
 
 
+# A GPU multiplies in fewer bits, which would fail the check, and exports run on CPUs.
+@on_the_cpu
 def export(
     run: Run,
     output: Path,
@@ -77,7 +80,7 @@ def _require_tflite(agent: Agent, user_policy: UserPolicy) -> None:
 
 def _describe(run: Run, user_policy: UserPolicy, step: int) -> dict[str, Any]:
     observations, actions = run.task.observations, run.task.actions
-    names = saved_model.input_names(observations)
+    names = saved_model.input_names(run.task)
     described: dict[str, Any] = {"shape": actions.shape, "columns": actions.names}
     if actions.discrete:
         described |= {"values": actions.values, "labels": actions.labels}
@@ -90,7 +93,7 @@ def _describe(run: Run, user_policy: UserPolicy, step: int) -> dict[str, Any]:
         "stateful": user_policy.stateful,
         "inputs": {
             name: {"key": part.path, "shape": part.shape}
-            for name, part in zip(names, observations.parts, strict=True)
+            for name, part in zip(names, run.task.inputs, strict=True)
         },
         "observation_columns": observations.names,
         "action": described,

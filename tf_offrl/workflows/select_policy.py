@@ -17,6 +17,7 @@ from tf_offrl.data.dataset import Dataset
 from tf_offrl.envs.matching import fit_to_task
 from tf_offrl.evaluation.off_policy.estimates import Candidate, Estimate, estimate_values
 from tf_offrl.evaluation.off_policy.settings import FQE
+from tf_offrl.evaluation.off_policy.view import SharedView
 from tf_offrl.export.saved_model import is_random
 from tf_offrl.plots.selection import draw_selection
 from tf_offrl.runs.directory import Row
@@ -49,8 +50,16 @@ def select(
     source: str | None = None,
     seed: int = 0,
 ) -> Selection:
-    names, candidates = _candidates(runs, checkpoint, policies, seed)
-    estimates, log = estimate_values(_shared_dataset(runs, source), candidates, settings, seed)
+    offered = _policies(runs, checkpoint, policies)
+    view = SharedView(_shared_dataset(runs, source), [policy for _, _, policy, _ in offered])
+    names: list[Row] = []
+    candidates = []
+    for run, agent, policy, steps in offered:
+        act, random = _compile(view, policy, seed), is_random(policy)
+        for step in steps:
+            names.append({"root_dir": str(run.root_dir), "step": step, "policy": policy.label})
+            candidates.append(Candidate(_at_checkpoint(run, agent, step, act, runs[0]), random))
+    estimates, log = estimate_values(view.dataset(), candidates, settings, seed)
     ranked = []
     for name, estimate in zip(names, estimates, strict=True):
         if np.isfinite(estimate.values).all():
@@ -92,10 +101,11 @@ def _shared_dataset(runs: Sequence[Run], source: str | None) -> Dataset:
     return dataset
 
 
-def _candidates(
-    runs: Sequence[Run], checkpoint: str, policies: Sequence[str], seed: int
-) -> tuple[list[Row], list[Candidate]]:
-    names, candidates = [], []
+def _policies(
+    runs: Sequence[Run], checkpoint: str, policies: Sequence[str]
+) -> list[tuple[Run, Any, UserPolicy, list[int]]]:
+    """Each policy, with its run, its agent and the steps that can be read."""
+    offered = []
     for run in runs:
         agent = run.build_agent()
         steps = []
@@ -107,25 +117,20 @@ def _candidates(
         labels: list[str | None] = [*policies] or [None]
         for label in labels:
             user_policy = UserPolicy(agent, run.task, label)
-            if user_policy.stateful:
+            if user_policy.on_stacks.initial_state(1):
                 raise InputError(
-                    f"The policy {user_policy.label} of {run.root_dir} depends on earlier steps, "
+                    f"The policy {user_policy.label} of {run.root_dir} keeps a plan between steps, "
                     "which Q(s, a) cannot describe. Leave that run out."
                 )
-            act, random = _compile(user_policy, seed), is_random(user_policy)
-            for step in steps:
-                names.append(
-                    {"root_dir": str(run.root_dir), "step": step, "policy": user_policy.label}
-                )
-                candidates.append(Candidate(_at_checkpoint(run, agent, step, act, runs[0]), random))
-    if not candidates:
+            offered.append((run, agent, user_policy, steps))
+    if not any(steps for *_, steps in offered):
         raise InputError("No checkpoint could be read.")
-    return names, candidates
+    return offered
 
 
-def _compile(user_policy: UserPolicy, seed: int) -> Any:
+def _compile(view: SharedView, user_policy: UserPolicy, seed: int) -> Any:
     def act(rows: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:
-        return user_policy.step_flat(rows, {}, Key.at(seed, counter, "selection"))[0]
+        return view.act(user_policy, rows, Key.at(seed, counter, "selection"))
 
     return compiled(act)
 

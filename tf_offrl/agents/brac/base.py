@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,39 +10,34 @@ import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
-from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.optimize import blend, every, minimize
+from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
+from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.core.value_range import value_range_warnings
-from tf_offrl.networks.actors import BoundedActor, mode_and_sample
+from tf_offrl.networks.actors import GaussianActor
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import GLOROT
-from tf_offrl.networks.mlp import Scalar, with_target
-from tf_offrl.ops.backups import mix, td_loss, td_target
+from tf_offrl.networks.layers import Scalar
+from tf_offrl.networks.mlp import with_target
+from tf_offrl.ops.backups import mix, td_loss
 from tf_offrl.ops.gaussians import SquashedGaussian
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BRACSettings(AgentSettings):
+class BRACSettings(ActorCriticSettings):
     warm_start_steps: int = fields.phase_steps(
         20_000, "First updates, in which the actor only imitates."
     )
-    discount: float = fields.discount()
-    update_rate: float = fields.update_rate()
-    update_freq: int = fields.update_freq()
-    n_critics: int = fields.n_critics()
     ensemble_q_lambda: float = fields.ensemble_q_lambda(1.0)
     actor_layers: tuple[int, ...] = fields.layers(200, 200)
     critic_layers: tuple[int, ...] = fields.layers(300, 300)
-    actor_learning_rate: float = fields.learning_rate(3e-5)
-    critic_learning_rate: float = fields.learning_rate(1e-3)
-    alpha_learning_rate: float = fields.learning_rate(1e-3)
-    cosine_decay: bool = setting(False, "Decay the actor's rate along a cosine of train_steps.")
-    actor_weight_decay: float = fields.weight_decay()
-    critic_weight_decay: float = fields.weight_decay()
+    actor_learning_rate: fields.Rate = fields.learning_rate(3e-5)
+    critic_learning_rate: fields.Rate = fields.learning_rate(1e-3)
+    alpha_learning_rate: fields.Rate = fields.learning_rate(1e-3)
+    alpha_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    cosine_decay: bool = setting(False, "Decay the actor's rate along a cosine of its own steps.")
     alpha: float = setting(1.0, "Weight of the divergence; it must outweigh Q.", at_least=0)
     alpha_max: float = setting(500.0, "The most that a trained alpha may reach.", above=0)
     train_alpha: bool = setting(False, "Adjust alpha to hold target_divergence.")
@@ -55,21 +49,23 @@ class BRACSettings(AgentSettings):
     n_action_samples: int = fields.n_action_samples(10)
 
 
-class BRACAgent(Agent):
+class BRACAgent(CriticAgent):
     """A subclass supplies `divergence`, and may extend `train_divergence`."""
 
-    def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
-        self.settings, self.task = settings, task
-        self.actor = BoundedActor(task, settings.actor_layers, rng)
+    def __init__(self, settings: Any, task: Task, rng: np.random.Generator, n_steps: int) -> None:
+        """`n_steps` counts the updates in which the actor and the critics train."""
+        super().__init__(settings, task)
+        self.n_steps = n_steps
+        self.actor = GaussianActor(settings, task, settings.actor_layers, rng)
         self.critics, self.target_critics = with_target(
-            lambda: Critics(task, settings.critic_layers, settings.n_critics, rng, GLOROT)
+            lambda: Critics(settings, task, rng, GLOROT)
         )
         self.alpha, self.alpha_entropy = Scalar(settings.alpha), Scalar(settings.alpha_entropy)
         self.actor_optimizer = settings.optimizer_for(
             "actor",
             self.actor,
             epsilon=1e-7,
-            decay_steps=settings.train_steps * settings.cosine_decay,
+            decay_steps=n_steps * settings.cosine_decay,
         )
         self.critic_optimizer = settings.optimizer_for("critic", self.critics, epsilon=1e-7)
         self.alpha_optimizer = settings.optimizer_for("alpha", self.alpha, epsilon=1e-7)
@@ -89,11 +85,11 @@ class BRACAgent(Agent):
     def train_divergence(self, batch: Transitions, key: Key) -> Metrics:
         return {}
 
-    def brac_phases(self, request: TransitionRequest, n_steps: int) -> list[Phase]:
+    def brac_phases(self, request: TransitionRequest) -> list[Phase]:
         n_warm = self.settings.warm_start_steps
         return [
             Phase("warm_start", n_warm, request, functools.partial(self.update, use_q=False)),
-            Phase("main", n_steps - n_warm, request, self.update),
+            Phase("main", self.n_steps - n_warm, request, self.update),
         ]
 
     def policies(self) -> dict[str, Policy]:
@@ -101,27 +97,22 @@ class BRACAgent(Agent):
             candidates = self.actor(observation).sample(key, self.settings.n_action_samples)
             return self.critics.best_of(observation, candidates)
 
-        main, explore = mode_and_sample(self.actor, "explore").values()
+        main, explore = self.actor.policies().values()
         return {"main": main, "max_q": Policy.stateless(max_q), "explore": explore}
 
-    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+    def runaway_remedy(self, q_mean: float) -> str:
         name = type(self.settings).__name__
-        remedy = f"Raise {name}.alpha, or lower {name}.actor_learning_rate."
-        if self.settings.value_penalty and metrics.get("q_mean", 0) < 0:
-            remedy = (
+        if self.settings.value_penalty and q_mean < 0:
+            return (
                 f"The penalty may outweigh the rewards: set {name}.value_penalty=False. "
                 f"Otherwise raise {name}.alpha."
             )
-        return value_range_warnings(metrics, self.task, self.settings.discount, remedy)
+        return f"Raise {name}.alpha, or lower {name}.actor_learning_rate."
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor, use_q: bool = True) -> Metrics:
         settings = self.settings
         critic_key, actor_key, divergence_key, alpha_key, entropy_key = key.split(5)
-        blend(
-            self.target_critics,
-            self.critics,
-            every(settings.update_freq, step, settings.update_rate),
-        )
+        self.move_targets(step)
         metrics = minimize(self.critic_optimizer, lambda: self.critic_loss(batch, critic_key))
         metrics |= minimize(self.actor_optimizer, lambda: self.actor_loss(batch, actor_key, use_q))
         metrics |= self.train_divergence(batch, divergence_key)
@@ -138,6 +129,7 @@ class BRACAgent(Agent):
         return metrics
 
     def critic_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """sum_k mean (Q_k(s, a) - y)^2, with V(s') = mix_k Qbar_k(s', b) - alpha D(s'), b ~ pi."""
         settings, following = self.settings, batch.next_observation
         action_key, divergence_key = key.split(2)
         policy = self.actor(following)
@@ -150,7 +142,7 @@ class BRACAgent(Agent):
             )
             value -= self.alpha() * penalty
         values = self.critics(batch.observation, batch.action)
-        loss, metrics = td_loss(values, td_target(batch, value), batch.next_action_weight)
+        loss, metrics = td_loss(values, self.backup(batch, value), batch.next_action_weight)
         return loss, metrics | {
             "next_q_mean": tf.reduce_mean(next_q),
             "reward_mean": tf.reduce_mean(batch.reward),
@@ -158,6 +150,7 @@ class BRACAgent(Agent):
         }
 
     def actor_loss(self, batch: Transitions, key: Key, use_q: bool) -> tuple[tf.Tensor, Metrics]:
+        """mean(alpha D(s) + alpha_entropy log pi(b|s) - mix_k Q_k(s, b)), b ~ pi."""
         action_key, divergence_key = key.split(2)
         policy = self.actor(batch.observation)
         raw = policy.sample_raw(action_key)
@@ -177,6 +170,7 @@ class BRACAgent(Agent):
         }
 
     def alpha_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """-alpha (mean D - target), which raises alpha while D is too large."""
         action_key, divergence_key = key.split(2)
         policy = self.actor(batch.observation)
         action = policy.sample(action_key)
@@ -187,6 +181,7 @@ class BRACAgent(Agent):
         return loss, {"alpha_loss": loss}
 
     def entropy_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """alpha_entropy (H(pi) - target)."""
         excess = self.actor(batch.observation).entropy_above(self.settings.target_entropy, key)
         loss = self.alpha_entropy() * excess
         return loss, {"alpha_entropy_loss": loss}

@@ -11,12 +11,12 @@ from tf_offrl.agents.brac.base import BRACAgent, BRACSettings
 from tf_offrl.base.settings import changed, setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase
-from tf_offrl.core.batches import TransitionRequest, Transitions
+from tf_offrl.core.batches import Transitions
 from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.networks.initializers import GLOROT
-from tf_offrl.networks.mlp import MLP, beside
+from tf_offrl.networks.mlp import ObservationMLP
 from tf_offrl.ops.divergences import dual_divergence, gradient_penalty
 from tf_offrl.ops.gaussians import SquashedGaussian
 
@@ -33,7 +33,8 @@ class BRACDual(BRACSettings):
     c_iter: int = setting(3, "Discriminator steps an update, each on a new batch.", at_least=1)
     gp_weight: float = setting(5.0, "Weight of the gradient penalty.", at_least=0)
     discriminator_layers: tuple[int, ...] = fields.layers(300, 300)
-    discriminator_learning_rate: float = fields.learning_rate(1e-3)
+    discriminator_learning_rate: fields.Rate = fields.learning_rate(1e-3)
+    discriminator_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     discriminator_weight_decay: float = fields.weight_decay()
 
     def build(self, task: Task, seed: int) -> "BRACDualAgent":
@@ -42,22 +43,21 @@ class BRACDual(BRACSettings):
 
 class BRACDualAgent(BRACAgent):
     def __init__(self, settings: BRACDual, task: Task, rng: np.random.Generator) -> None:
-        super().__init__(settings, task, rng)
-        n_in = task.observations.size + task.actions.size
-        self.discriminator = MLP(n_in, settings.discriminator_layers, 1, rng, GLOROT)
+        super().__init__(settings, task, rng, settings.train_steps)
+        self.discriminator = ObservationMLP(
+            settings, task, settings.discriminator_layers, 1, rng, GLOROT, n_other=task.actions.size
+        )
         self.discriminator_optimizer = settings.optimizer_for(
             "discriminator", self.discriminator, epsilon=1e-7
         )
 
     def phases(self) -> list[Phase]:
         settings = self.settings
-        request = TransitionRequest(
-            settings.batch_size,
-            settings.discount,
+        request = settings.transitions(
             next_action=settings.value_penalty,
             extra_draws=settings.c_iter - 1,
         )
-        return self.brac_phases(request, settings.train_steps)
+        return self.brac_phases(request)
 
     def divergence(
         self,
@@ -81,6 +81,7 @@ class BRACDualAgent(BRACAgent):
         return minimize(self.discriminator_optimizer, lambda: self.discriminator_loss(batch, key))
 
     def discriminator_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """-mean D(s) + gp_weight mean(relu(|grad_a g| - 1)^2), between b ~ pi and a."""
         action_key, mix_key = key.split(2)
         policy = self.actor(batch.observation)
         action = policy.sample(action_key)
@@ -97,4 +98,4 @@ class BRACDualAgent(BRACAgent):
         }
 
     def _score(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return self.discriminator(beside(observation, action))[:, 0]
+        return self.discriminator(observation, action)[:, 0]

@@ -11,11 +11,11 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase
-from tf_offrl.core.batches import TransitionRequest, Transitions
+from tf_offrl.core.batches import Transitions
 from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.networks.actors import BoundedActor
+from tf_offrl.networks.actors import GaussianActor
 from tf_offrl.ops.divergences import squared_mmd
 from tf_offrl.ops.gaussians import SquashedGaussian
 
@@ -28,7 +28,8 @@ class BRACPrimal(BRACSettings):
     behavior_steps: int = fields.phase_steps(300_000, "First updates, which clone the behaviour.")
     behavior_run: str | None = setting(None, "A BC run to take the behaviour from instead.")
     behavior_layers: tuple[int, ...] = fields.layers(200, 200)
-    behavior_learning_rate: float = fields.learning_rate(5e-4)
+    behavior_learning_rate: fields.Rate = fields.learning_rate(5e-4)
+    behavior_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     behavior_weight_decay: float = fields.weight_decay()
     divergence_name: str = setting("kl", "kl or mmd.", choices=("kl", "mmd"))
     n_div_samples: int = setting(4, "Actions drawn to estimate the divergence.", at_least=1)
@@ -54,16 +55,16 @@ class BRACPrimal(BRACSettings):
 
 class BRACPrimalAgent(BRACAgent):
     def __init__(self, settings: BRACPrimal, task: Task, rng: np.random.Generator) -> None:
-        super().__init__(settings, task, rng)
-        self.behavior = BoundedActor(task, settings.behavior_layers, rng)
+        super().__init__(settings, task, rng, settings.train_steps - settings.cloning_steps)
+        self.behavior = GaussianActor(settings, task, settings.behavior_layers, rng)
         self.behavior_optimizer = settings.optimizer_for("behavior", self.behavior, epsilon=1e-7)
 
     def phases(self) -> list[Phase]:
         settings = self.settings
-        request = TransitionRequest(settings.batch_size, settings.discount)
+        request = settings.transitions()
         return [
             Phase("behavior", settings.cloning_steps, request, self.update_behavior),
-            *self.brac_phases(request, settings.train_steps - settings.cloning_steps),
+            *self.brac_phases(request),
         ]
 
     def borrowed_variables(self) -> dict[str, tuple[str, str]]:
@@ -77,6 +78,7 @@ class BRACPrimalAgent(BRACAgent):
         return minimize(self.behavior_optimizer, lambda: self.behavior_loss(batch))
 
     def behavior_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+        """-mean log pi_b(a|s)."""
         loss = -tf.reduce_mean(self.behavior(batch.observation).log_prob_of_action(batch.action))
         return loss, {"behavior_loss": loss}
 

@@ -84,6 +84,7 @@ class DiffuserAgent(Agent):
         return tf.where(n_done % settings.update_freq == 0, rate, 0.0)
 
     def diffusion_loss(self, batch: Windows, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """mean W (U(x_k, k) - x)^2, or with the noise in place of x."""
         settings, space = self.settings, self.space
         noise_key, dropout_key = key.split(2)
         k, clean, noise, noisy = self._add_noise(batch, noise_key)
@@ -106,6 +107,7 @@ class DiffuserAgent(Agent):
         }
 
     def value_loss(self, batch: Windows, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """mean (J(x_k, k) - G)^2, where G is the return to the episode's end."""
         assert self.value is not None
         k, _, _, noisy = self._add_noise(batch, key)
         predicted, target = self.value(noisy, k), batch.return_to_go

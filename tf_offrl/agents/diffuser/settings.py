@@ -43,8 +43,10 @@ class Diffuser(AgentSettings):
     join_episodes: bool = setting(False, "Join episodes that start where the last one stopped.")
     discount: float = fields.discount(0.997)
     termination_penalty: float = setting(-100.0, "Added to the last tuned reward at a termination.")
-    denoiser_learning_rate: float = fields.learning_rate(2e-4)
-    value_learning_rate: float = fields.learning_rate(2e-4)
+    denoiser_learning_rate: fields.Rate = fields.learning_rate(2e-4)
+    denoiser_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    value_learning_rate: fields.Rate = fields.learning_rate(2e-4)
+    value_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     update_rate: float = setting(
         0.005, "Share of the way that the weight average moves.", above=0, at_most=1
     )
@@ -75,7 +77,15 @@ class Diffuser(AgentSettings):
     def steps_with_value(self) -> int:
         return 0 if self.mode == "goal" else self.value_steps
 
+    @property
+    def needs_rewards(self) -> bool:  # type: ignore[override]
+        return self.mode != "goal" or self.return_conditioning
+
     def check(self) -> None:
+        if self.encoder is not None:
+            raise InputError("Diffuser takes no encoder: its plans are made of observations.")
+        if self.mode == "goal" and self.frame_stack > 1:
+            raise InputError("Diffuser.mode='goal' steers by one state, so frame_stack must be 1.")
         multipliers = self.width_multipliers
         if multipliers[:1] != (1,):
             raise InputError(f"Diffuser.width_multipliers must start with 1, not {multipliers}.")

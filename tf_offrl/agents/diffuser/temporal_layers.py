@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_offrl.agents.diffuser.short_convolution import convolve
 from tf_offrl.networks.initializers import FAN_IN
-from tf_offrl.networks.mlp import Dense, LayerNorm, Network, project
+from tf_offrl.networks.layers import Dense, LayerNorm, Network, project
 
 
 @tf.custom_gradient

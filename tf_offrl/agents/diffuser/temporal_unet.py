@@ -15,7 +15,8 @@ from tf_offrl.agents.diffuser.temporal_layers import (
     Upsample,
     mish,
 )
-from tf_offrl.networks.mlp import MLP, Dense, Network
+from tf_offrl.networks.layers import Dense, Network
+from tf_offrl.networks.mlp import MLP
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,20 +10,21 @@ from tf_offrl.agents.qgpo.networks import GuidanceNetwork, ScoreNetwork
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
-from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import DerivedColumn, TransitionRequest, Transitions
-from tf_offrl.core.optimize import Optimizer, blend, every, minimize
+from tf_offrl.core.critic_agent import CriticAgent, CriticSettings
+from tf_offrl.core.optimize import minimize
+from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.mlp import with_target
 from tf_offrl.ops import vp_diffusion
-from tf_offrl.ops.backups import softmax_value, td_loss, td_target
+from tf_offrl.ops.backups import softmax_value, td_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QGPO(AgentSettings):
+class QGPO(CriticSettings):
     """A diffusion model of the behaviour, steered towards high Q by a learned energy."""
 
     train_steps: int = fields.train_steps(1_600_000)
@@ -34,9 +35,6 @@ class QGPO(AgentSettings):
         500_000, "Next updates, which train critics beside the guidance."
     )
     reward_tune: str = fields.reward_tune("return_range")
-    discount: float = fields.discount()
-    update_rate: float = fields.update_rate()
-    update_freq: int = fields.update_freq()
     n_critics: int = fields.n_critics()
     behavior_batch_size: int = fields.batch_size(4096)
     behavior_layers: tuple[int, ...] = setting(
@@ -45,9 +43,10 @@ class QGPO(AgentSettings):
     context_size: int = setting(128, "Width of the score network's conditioning.", at_least=1)
     critic_layers: tuple[int, ...] = fields.layers(256, 256, 256)
     guidance_layers: tuple[int, ...] = fields.layers(256, 256, 256, 256)
-    behavior_learning_rate: float = fields.learning_rate(1e-4)
-    critic_learning_rate: float = fields.learning_rate(3e-4)
-    guidance_learning_rate: float = fields.learning_rate(3e-4)
+    behavior_learning_rate: fields.Rate = fields.learning_rate(1e-4)
+    behavior_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    guidance_learning_rate: fields.Rate = fields.learning_rate(3e-4)
+    guidance_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     cosine_decay: bool = setting(
         False, "Decay the behaviour and guidance rates to 0, for short runs."
     )
@@ -71,14 +70,12 @@ class QGPO(AgentSettings):
         return QGPOAgent(self, task, np.random.default_rng(seed))
 
 
-class QGPOAgent(Agent):
+class QGPOAgent(CriticAgent):
     def __init__(self, settings: QGPO, task: Task, rng: np.random.Generator) -> None:
-        self.settings, self.task = settings, task
-        self.behavior = ScoreNetwork(task, settings.behavior_layers, settings.context_size, rng)
-        self.critics, self.target_critics = with_target(
-            lambda: Critics(task, settings.critic_layers, settings.n_critics, rng)
-        )
-        self.guidance = GuidanceNetwork(task, settings.guidance_layers, rng)
+        super().__init__(settings, task)
+        self.behavior = ScoreNetwork(settings, task, rng)
+        self.critics, self.target_critics = with_target(lambda: Critics(settings, task, rng))
+        self.guidance = GuidanceNetwork(settings, task, rng)
         self.behavior_optimizer = self._optimizer("behavior", settings.behavior_steps)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
         self.guidance_optimizer = self._optimizer(
@@ -99,7 +96,7 @@ class QGPOAgent(Agent):
             remedy="Lower QGPO.n_support, or use less data with --n_train.",
         )
         plain = TransitionRequest(settings.behavior_batch_size)
-        supported = TransitionRequest(settings.batch_size, settings.discount, derived=support)
+        supported = settings.transitions(derived=support)
         n_last = settings.train_steps - settings.behavior_steps - settings.q_steps
         return [
             Phase("behavior", settings.behavior_steps, plain, self.update_behavior),
@@ -122,9 +119,8 @@ class QGPOAgent(Agent):
         n_rows, n_turns = shape_of(observation)[0], self.settings.solver_evaluations
         times = tf.constant(vp_diffusion.solver_times(n_turns), tf.float32)
         noise_scales = vp_diffusion.schedule(times)[1]
-        shifts = self.behavior.shifts(
-            tf.tile(observation[None], [n_turns, 1, 1]), tf.tile(times[:, None], [1, n_rows])
-        )
+        shifts = self.behavior.shifts(observation, tf.tile(times[:, None], [1, n_rows]))
+        features = None if scale is None else self.guidance.encoder(observation)
 
         def predict_noise(noisy: tf.Tensor, turn: tf.Tensor) -> tf.Tensor:
             noise = -self.behavior(noisy, [shift[turn] for shift in shifts])
@@ -132,7 +128,7 @@ class QGPOAgent(Agent):
                 return noise
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(noisy)
-                energy = self.guidance(noisy, observation, tf.fill([n_rows], times[turn]))
+                energy = self.guidance.on_features(noisy, features, tf.fill([n_rows], times[turn]))
             return noise - scale * noise_scales[turn] * tape.gradient(energy, noisy)
 
         start = key.normal([n_rows, n, self.task.actions.size])
@@ -142,38 +138,33 @@ class QGPOAgent(Agent):
         return minimize(self.behavior_optimizer, lambda: self.behavior_loss(batch, key))
 
     def update_both(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
-        settings = self.settings
         metrics = minimize(self.critic_optimizer, lambda: self.critic_loss(batch))
-        blend(
-            self.target_critics,
-            self.critics,
-            every(settings.update_freq, step, settings.update_rate),
-        )
+        self.move_targets(step)
         return metrics | self.update_guidance(batch, key, step)
 
     def update_guidance(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         return minimize(self.guidance_optimizer, functools.partial(self.guidance_loss, batch, key))
 
     def behavior_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
+        """mean |h(a_t, s, t) + z|^2, where z is the noise in a_t."""
         time, noise, noisy = _add_noise(batch.action[:, None], key)
         error = self.behavior(noisy, self.behavior.shifts(batch.observation, time)) + noise
         loss = tf.reduce_mean(tf.reduce_sum(tf.square(error), axis=-1))
         return loss, {"behavior_loss": loss}
 
     def critic_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+        """Half of sum_k mean (Q_k(s, a) - y)^2, with V(s') a softmax mean over the support."""
         next_q = self.target_critics.lowest(batch.next_observation, batch.next_derived)
-        target = td_target(batch, softmax_value(next_q, self.settings.beta_q))
+        target = self.backup(batch, softmax_value(next_q, self.settings.beta_q))
         loss, metrics = td_loss(self.critics(batch.observation, batch.action), target)
         return loss / 2, metrics | {"critic_loss": loss / 2}
 
     def guidance_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
         """Contrastive energy prediction, over the support actions alone."""
         q = self.target_critics.lowest(batch.observation, batch.derived)
-        log_labels = tf.nn.log_softmax(self.settings.beta * q)
         time, _, noisy = _add_noise(batch.derived, key)
-        log_guesses = tf.nn.log_softmax(self.guidance(noisy, batch.observation, time))
-        loss = -tf.reduce_mean(tf.reduce_sum(tf.exp(log_labels) * log_guesses, axis=-1))
-        entropy = -tf.reduce_mean(tf.reduce_sum(tf.exp(log_labels) * log_labels, axis=-1))
+        energies = self.guidance(noisy, batch.observation, time)
+        loss, entropy = vp_diffusion.contrastive_energy_loss(energies, self.settings.beta * q)
         return loss, {
             "guidance_loss": loss,
             "label_entropy": entropy,

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.core.random import shape_of
 from tf_offrl.core.task import Task
-from tf_offrl.networks.mlp import MLP, Dense, Network
+from tf_offrl.networks.encoders import make_encoder
+from tf_offrl.networks.layers import Dense, Network
+from tf_offrl.networks.mlp import MLP
 
 _EMBEDDING = 32
 
@@ -48,13 +52,12 @@ class ScoreNetwork(Network):
     actions, and when sampling, for all times in one product.
     """
 
-    def __init__(
-        self, task: Task, widths: Sequence[int], n_context: int, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
         super().__init__()
-        wide, middle, narrow = widths
+        (wide, middle, narrow), n_context = settings.behavior_layers, settings.context_size
+        self.encoder = make_encoder(settings, task, rng)
         self.time = TimeEmbedding(rng)
-        self.observation = Dense(task.observations.size, _EMBEDDING, rng)
+        self.observation = Dense(self.encoder.size, _EMBEDDING, rng)
         self.context = MLP(2 * _EMBEDDING, [n_context], n_context, rng, activation=silu)
         sizes = [(task.actions.size, wide), (wide, middle), (middle, narrow), (narrow, narrow)]
         sizes += [(2 * narrow, middle), (2 * middle, wide)]
@@ -62,8 +65,9 @@ class ScoreNetwork(Network):
         self.last = Dense(2 * wide, task.actions.size, rng)
 
     def shifts(self, observation: tf.Tensor, time: tf.Tensor) -> list[tf.Tensor]:
-        """`observation` has the shape of `time`, and one more axis."""
-        joined = tf.concat([silu(self.observation(observation)), self.time(time)], axis=-1)
+        """`time` is [batch], or [n_times, batch]."""
+        seen, moments = silu(self.observation(self.encoder(observation))), self.time(time)
+        joined = tf.concat([tf.broadcast_to(seen, shape_of(moments)), moments], axis=-1)
         context = silu(self.context(joined))
         return [block.context(context) for block in self.blocks]
 
@@ -81,13 +85,15 @@ class ScoreNetwork(Network):
 class GuidanceNetwork(Network):
     """The energy of noisy actions, [batch, n, size], whose gradient steers the sampler."""
 
-    def __init__(self, task: Task, hidden: Sequence[int], rng: np.random.Generator) -> None:
+    def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
         super().__init__()
+        self.encoder = make_encoder(settings, task, rng)
         self.time = TimeEmbedding(rng)
-        n_in = task.actions.size + _EMBEDDING + task.observations.size
-        self.mlp = MLP(n_in, hidden, 1, rng, activation=silu)
+        n_in = task.actions.size + _EMBEDDING + self.encoder.size
+        self.mlp = MLP(n_in, settings.guidance_layers, 1, rng, activation=silu)
 
     def call(self, noisy: tf.Tensor, observation: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
-        return self.mlp.call_shared(noisy, tf.concat([self.time(time), observation], axis=-1))[
-            ..., 0
-        ]
+        return self.on_features(noisy, self.encoder(observation), time)
+
+    def on_features(self, noisy: tf.Tensor, features: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        return self.mlp.call_shared(noisy, tf.concat([self.time(time), features], axis=-1))[..., 0]

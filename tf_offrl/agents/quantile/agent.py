@@ -10,30 +10,26 @@ from tf_offrl.agents.quantile.heads import Atoms, EvenFractions, ProposedFractio
 from tf_offrl.agents.quantile.networks import FixedQuantiles, ImplicitQuantiles
 from tf_offrl.agents.quantile.settings import FQF, IQN, QRDQN
 from tf_offrl.base.errors import InputError
-from tf_offrl.core.agent import PRIORITIES, Agent, Metrics, Phase, Policy, State
-from tf_offrl.core.batches import Priorities, TransitionRequest, Transitions
-from tf_offrl.core.history import with_frame_history
-from tf_offrl.core.optimize import Optimizer, apply, blend, every, gradients
+from tf_offrl.core.agent import PRIORITIES, Metrics, Phase, Policy, State
+from tf_offrl.core.batches import Priorities, Transitions
+from tf_offrl.core.critic_agent import CriticAgent
+from tf_offrl.core.optimize import apply, gradients
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.mlp import with_target
-from tf_offrl.ops import quantiles
+from tf_offrl.ops import choices, quantiles
+from tf_offrl.ops.choices import Mask
 
 
-class QuantileAgent(Agent):
+class QuantileAgent(CriticAgent):
     def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
-        self.settings, self.task = settings, task
+        super().__init__(settings, task)
 
         def network() -> FixedQuantiles | ImplicitQuantiles:
-            encoder = make_encoder(task, settings.frame_stack, settings.encoder_layers, rng)
-            if isinstance(settings, QRDQN):
-                return FixedQuantiles(
-                    encoder, settings.critic_layers, settings.n_quantiles, task.actions.size, rng
-                )
-            return ImplicitQuantiles(
-                encoder, settings.critic_layers, settings.n_cosines, task.actions.size, rng
-            )
+            kind = FixedQuantiles if isinstance(settings, QRDQN) else ImplicitQuantiles
+            encoder = make_encoder(settings, task, rng, settings.encoder_layers)
+            return kind(settings, encoder, task.actions.size, rng)
 
         self.critic, self.target_critic = with_target(network)
         self.optimizers = [
@@ -50,41 +46,45 @@ class QuantileAgent(Agent):
         elif isinstance(settings, FQF):
             self.head = ProposedFractions(settings, self.critic.encoder.size, rng)
             # Keras adds epsilon inside the root, so this is PyTorch's 1e-5.
-            rate = settings.proposal_learning_rate
-            self.optimizers.append(Optimizer("rmsprop", self.head, rate, epsilon=1e-10, rho=0.95))
+            options = {} if settings.proposal_optimizer else {"epsilon": 1e-10, "rho": 0.95}
+            self.optimizers.append(
+                settings.optimizer_for("proposal", self.head, default="rmsprop", **options)
+            )
 
     def phases(self) -> list[Phase]:
         settings = self.settings
         priorities = Priorities(
             settings.priority_exponent, settings.replay_beta, settings.replay_beta_updates
         )
-        request = TransitionRequest(
-            settings.batch_size,
-            settings.discount,
-            settings.n_step,
-            settings.frame_stack,
-            priorities=priorities if settings.prioritized_replay else None,
+        request = settings.transitions(
+            priorities=priorities if settings.prioritized_replay else None
         )
         return [Phase("main", settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
         settings = self.settings
 
-        def greedy(observation: tf.Tensor, key: Key) -> tf.Tensor:
-            action = self._best(observation)
-            return (
-                self._or_random(action, settings.eval_epsilon, key)
-                if settings.eval_epsilon
-                else action
-            )
+        def greedy(observation: tf.Tensor, key: Key, action_mask: Mask = None) -> tf.Tensor:
+            action = self._best(observation, action_mask)
+            if not settings.eval_epsilon:
+                return action
+            return self._or_random(action, settings.eval_epsilon, action_mask, key)
 
-        def explore(observation: tf.Tensor, key: Key, env_step: tf.Tensor) -> tf.Tensor:
-            return self._or_random(self._best(observation), settings.epsilon(env_step, tf), key)
+        def cvar(
+            observation: tf.Tensor, key: Key, level: tf.Tensor, action_mask: Mask = None
+        ) -> tf.Tensor:
+            return self._best(observation, action_mask, level)
 
-        policies = {
+        def explore(
+            observation: tf.Tensor, key: Key, env_step: tf.Tensor, action_mask: Mask = None
+        ) -> tf.Tensor:
+            action = self._best(observation, action_mask)
+            return self._or_random(action, settings.epsilon(env_step, tf), action_mask, key)
+
+        return {
             "greedy": Policy.stateless(greedy, explain=self.explain),
             "cvar": Policy.stateless(
-                lambda observation, key, level: self._best(observation, level),
+                cvar,
                 parameters={"level": settings.cvar_level},
                 explain=self.explain,
                 check_parameters=_check_level,
@@ -92,7 +92,9 @@ class QuantileAgent(Agent):
             # Outside online training the schedule has run its course.
             "explore": Policy.stateless(explore, parameters={"env_step": 1e9}, evaluated=()),
         }
-        return with_frame_history(policies, self.task, settings.frame_stack)
+
+    def runaway_remedy(self, q_mean: float) -> str:
+        return f"{'Lower' if q_mean < 0 else 'Raise'} {type(self.settings).__name__}.cql_alpha."
 
     def exploration_metrics(self, env_step: int) -> dict[str, float]:
         return {"epsilon": self.settings.epsilon(env_step, math)}
@@ -109,7 +111,6 @@ class QuantileAgent(Agent):
         }
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
-        settings = self.settings
         found, metrics = gradients(self.optimizers, lambda: self.loss(batch, key))
         n_encoder = len(self.critic.encoder.trainable_variables)
         parts = {"encoder": found[0][:n_encoder], "head": found[0][n_encoder:]}
@@ -122,15 +123,14 @@ class QuantileAgent(Agent):
         ):
             metrics[f"{name}_learning_rate"] = optimizer.learning_rate()
             apply(optimizer, group)
-        blend(
-            self.target_critic,
-            self.critic,
-            every(settings.update_freq, step + 1, settings.update_rate),
-        )
+        self.move_targets(step + 1)
         return metrics
 
     def loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
-        """The fraction loss reaches only the proposal layer, and the others never reach it."""
+        """The quantile Huber loss + cql_alpha (logsumexp Q - Q(s, a)) + FQF's fraction loss.
+
+        The fraction loss reaches only the proposal layer, and the others never reach it.
+        """
         settings, (atoms_key, choice_key) = self.settings, key.split(2)
         logged = tf.one_hot(batch.action, self.task.actions.size)
         features = self.critic.encoder(batch.observation)
@@ -141,19 +141,20 @@ class QuantileAgent(Agent):
         errors = quantiles.quantile_loss(
             taken, atoms.fractions, targets, target_atoms.masses, settings.kappa
         )
-        penalty = quantiles.conservative_penalty(q, logged)
+        penalty = choices.surprise(q, batch.action, batch.action_mask)
         cost = errors if self.task.online else errors + settings.cql_alpha * penalty
         disorder = (taken[:, 1:] - taken[:, :-1]) * (
             atoms.fractions[:, 1:] - atoms.fractions[:, :-1]
         ) < 0
+        q_data, greedy = choices.entry(q, batch.action), choices.best(q, batch.action_mask)
         metrics = {
             "quantile_loss": tf.reduce_mean(errors),
             "cql_loss": tf.reduce_mean(penalty),
-            "q_mean": tf.reduce_mean(q),
-            "q_data": tf.reduce_mean(tf.reduce_sum(q * logged, axis=-1)),
+            "q_mean": tf.reduce_mean(choices.masked(q, batch.action_mask, q_data[:, None])),
+            "q_data": tf.reduce_mean(q_data),
             "q_target_mean": tf.reduce_mean(tf.reduce_sum(targets * target_atoms.masses, axis=-1)),
             "crossing_rate": tf.reduce_mean(tf.cast(disorder, tf.float32)),
-            "action_shares": tf.reduce_mean(tf.one_hot(tf.argmax(q, axis=-1), q.shape[-1]), axis=0),
+            "action_shares": tf.reduce_mean(tf.one_hot(greedy, q.shape[-1]), axis=0),
         }
         if isinstance(self.head, ProposedFractions):
             fraction_cost, fraction_metrics = self.fraction_loss(features, taken, logged)
@@ -170,14 +171,17 @@ class QuantileAgent(Agent):
         )
         choice_atoms = self.head.choosing(features, key)
         q = _mean(chooser(features, choice_atoms.fractions), choice_atoms.masses)
-        best = tf.one_hot(tf.argmax(q, axis=-1), q.shape[-1])
+        best = tf.one_hot(choices.best(q, batch.next_action_mask), q.shape[-1])
         following = _of(self.target_critic(target_features, atoms.fractions), best)
-        return tf.stop_gradient(batch.reward[:, None] + batch.bootstrap[:, None] * following)
+        return self.as_target(batch.reward[:, None] + batch.bootstrap[:, None] * following)
 
     def fraction_loss(
         self, features: tf.Tensor, at_midpoints: tf.Tensor, logged: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
-        """It only carries a gradient: its value need not fall. Watch fraction_grad_abs."""
+        """sum_i (2 F(tau_i) - F(tauhat_i) - F(tauhat_i-1)) tau_i - ent_coef H, with F held fixed.
+
+        It only carries a gradient: its value need not fall. Watch fraction_grad_abs.
+        """
         log_masses = self.head.log_masses(features)
         masses = tf.exp(log_masses)
         inner_edges = quantiles.edges_of(masses)[:, :-1]
@@ -199,14 +203,19 @@ class QuantileAgent(Agent):
         atoms = self.head.acting(features)
         return atoms, self.critic(features, atoms.fractions)
 
-    def _best(self, observation: tf.Tensor, level: tf.Tensor | None = None) -> tf.Tensor:
+    def _best(
+        self, observation: tf.Tensor, allowed: Mask, level: tf.Tensor | None = None
+    ) -> tf.Tensor:
         atoms, values = self._distribution(observation)
         masses = atoms.masses if level is None else quantiles.tail_masses(atoms.masses, level)
-        return tf.argmax(_mean(values, masses), axis=-1, output_type=tf.int32)
+        return choices.best(_mean(values, masses), allowed)
 
-    def _or_random(self, action: tf.Tensor, epsilon: Any, key: Key) -> tf.Tensor:
+    def _or_random(self, action: tf.Tensor, epsilon: Any, allowed: Mask, key: Key) -> tf.Tensor:
         (chance_key, action_key), shape = key.split(2), shape_of(action)
-        random = action_key.integers(shape, self.task.actions.size)
+        if allowed is None:
+            random = action_key.integers(shape, self.task.actions.size)
+        else:
+            random = action_key.categorical(choices.masked(0.0, allowed))
         return tf.where(chance_key.uniform(shape) < epsilon, random, action)
 
 

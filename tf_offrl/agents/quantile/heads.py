@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_offrl.agents.quantile.settings import FQF, IQN
 from tf_offrl.core.random import Key
 from tf_offrl.networks.initializers import glorot
-from tf_offrl.networks.mlp import Dense, Network
+from tf_offrl.networks.layers import Dense, Network
 from tf_offrl.ops.quantiles import midpoints_of
 
 

@@ -1,12 +1,13 @@
 """Networks that give quantiles of the return, [batch, n, actions]."""
 
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.networks.encoders import ImageEncoder, VectorEncoder
-from tf_offrl.networks.mlp import MLP, Dense, Network
+from tf_offrl.networks.layers import Dense, Network
+from tf_offrl.networks.mlp import MLP
 
 
 class FixedQuantiles(Network):
@@ -14,15 +15,14 @@ class FixedQuantiles(Network):
 
     def __init__(
         self,
-        encoder: ImageEncoder | VectorEncoder,
-        hidden: tuple[int, ...],
-        n: int,
+        settings: Any,
+        encoder: Network,
         n_actions: int,
         rng: np.random.Generator,
     ) -> None:
         super().__init__()
-        self.encoder, self.n, self.n_actions = encoder, n, n_actions
-        self.head = MLP(encoder.size, hidden, n * n_actions, rng)
+        self.encoder, self.n, self.n_actions = encoder, settings.n_quantiles, n_actions
+        self.head = _head(settings, encoder.size, self.n * n_actions, rng)
 
     def call(self, features: tf.Tensor, fractions: tf.Tensor) -> tf.Tensor:
         return tf.reshape(self.head(features), (-1, self.n, self.n_actions))
@@ -33,20 +33,23 @@ class ImplicitQuantiles(Network):
 
     def __init__(
         self,
-        encoder: ImageEncoder | VectorEncoder,
-        hidden: tuple[int, ...],
-        n_cosines: int,
+        settings: Any,
+        encoder: Network,
         n_actions: int,
         rng: np.random.Generator,
     ) -> None:
         super().__init__()
-        self.encoder, self.n_cosines = encoder, n_cosines
-        self.embedding = Dense(n_cosines, encoder.size, rng)
-        self.head = MLP(encoder.size, hidden, n_actions, rng)
+        self.encoder, self.n_cosines = encoder, settings.n_cosines
+        self.embedding = Dense(self.n_cosines, encoder.size, rng)
+        self.head = _head(settings, encoder.size, n_actions, rng)
 
     def call(self, features: tf.Tensor, fractions: tf.Tensor) -> tf.Tensor:
         embedded = tf.nn.relu(self.embedding(cosines(fractions, self.n_cosines)))
         return self.head(features[:, None] * embedded)
+
+
+def _head(settings: Any, n_in: int, n_out: int, rng: np.random.Generator) -> MLP:
+    return MLP(n_in, settings.critic_layers, n_out, rng, layer_norm=settings.critic_layer_norm)
 
 
 def cosines(fractions: tf.Tensor, n: int) -> tf.Tensor:

@@ -9,21 +9,18 @@ import numpy as np
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent
-from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.critic_agent import CriticSettings
 from tf_offrl.core.task import Task
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QuantileSettings(AgentSettings):
+class QuantileSettings(CriticSettings):
     takes_continuous_actions: ClassVar[bool] = False
     takes_discrete_actions: ClassVar[bool] = True
-    takes_images: ClassVar[bool] = True
+    takes_action_masks: ClassVar[bool] = True
 
     train_steps: int = fields.train_steps(100_000)
     batch_size: int = fields.batch_size(64)
-    discount: float = fields.discount()
-    n_step: int = setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=100)
-    frame_stack: int = fields.frame_stack()
     update_rate: float = fields.update_rate(1.0)
     update_freq: int = fields.update_freq(500)
     n_quantiles: int = setting(32, "Quantiles in the loss.", at_least=2)
@@ -31,7 +28,7 @@ class QuantileSettings(AgentSettings):
         (128, 128, 64), "Widths, for vector observations.", at_least=1
     )
     critic_layers: tuple[int, ...] = fields.layers(64)
-    critic_learning_rate: float = fields.learning_rate(1e-4)
+    critic_learning_rate: fields.Rate = fields.learning_rate(1e-4)
     cosine_decay: bool = setting(False, "Decay the critic's rate along a cosine of train_steps.")
     kappa: float = setting(1.0, "Where the Huber loss turns linear.", above=0)
     double_q: bool = setting(True, "Choose the backup's action with the online network.")
@@ -92,7 +89,8 @@ class FQF(QuantileSettings):
     """Fractions proposed by a network (Yang et al., arXiv 1911.02140)."""
 
     n_cosines: int = _n_cosines()
-    proposal_learning_rate: float = fields.learning_rate(1e-6)
+    proposal_learning_rate: fields.Rate = fields.learning_rate(1e-6)
+    proposal_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     ent_coef: float = setting(0.001, "Weight of the entropy of the fractions.", at_least=0)
     target_weighting: str = setting(
         "mass",

@@ -17,7 +17,7 @@ from tf_offrl.data.statistics import observation_statistics, padded_std
 from tf_offrl.evaluation.off_policy.fqe import ACTIONS_COLUMN, FQEAgent, Problem
 from tf_offrl.evaluation.off_policy.settings import FQE
 from tf_offrl.evaluation.off_policy.support import Neighbourhood
-from tf_offrl.sampling.store import Store
+from tf_offrl.sampling.placement import place
 from tf_offrl.training.learner import Learner
 
 _DRAWS_A_ROW, _DRAWS_A_START, _MOST_STARTS = 4, 32, 2000
@@ -77,9 +77,8 @@ def estimate_values(
         return _start_values(agent, dataset, starts, first_actions)
 
     strategy = tf.distribute.get_strategy()
-    learner = Learner(
-        agent, Store.of(dataset, task), strategy, seed=seed, derived={ACTIONS_COLUMN: actions}
-    )
+    store = place(dataset, task, agent.phases(), strategy)
+    learner = Learner(agent, store, strategy, seed=seed, derived={ACTIONS_COLUMN: actions})
     with console.Progress("fitting critics", settings.train_steps, "updates") as progress:
         _advance(learner, settings.train_steps * 4 // 5, progress)
         learner.take_metrics()

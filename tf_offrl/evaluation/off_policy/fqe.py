@@ -10,11 +10,13 @@ import tensorflow as tf
 
 from tf_offrl.core.agent import Agent, Metrics, Phase
 from tf_offrl.core.batches import DerivedColumn, TransitionRequest, Transitions
-from tf_offrl.core.optimize import Optimizer, blend, minimize
+from tf_offrl.core.optimize import blend, minimize
+from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.evaluation.off_policy.settings import FQE
-from tf_offrl.networks.mlp import Network, with_target
+from tf_offrl.networks.layers import Network
+from tf_offrl.networks.mlp import with_target
 from tf_offrl.ops.backups import pick
 
 ACTIONS_COLUMN = "candidates' actions"

@@ -7,44 +7,64 @@ import tensorflow as tf
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment
+from tf_offrl.core import agent_checks
 from tf_offrl.core.agent import Agent
+from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.task import Task
 from tf_offrl.core.variables import assign_all, named_variables
 from tf_offrl.data import cache
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs import checkpoints
 from tf_offrl.runs.run import Run
+from tf_offrl.sampling.placement import place
 from tf_offrl.sampling.store import Store
+from tf_offrl.training.strategies import describe_devices, make_strategy
+
+
+def choose_devices(experiment: Experiment) -> tf.distribute.Strategy:
+    """The first thing that a run does with TensorFlow, and the first that it says."""
+    strategy = make_strategy(
+        "single" if experiment.online else experiment.strategy,
+        jit_compile=experiment.jit_compile,
+        batch_sizes=experiment.agent.batch_sizes(),
+    )
+    if experiment.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    console.say(describe_devices(strategy))
+    return strategy
 
 
 def assemble(
     experiment: Experiment, dataset: Dataset, task: Task, strategy: tf.distribute.Strategy
 ) -> tuple[Agent, Store]:
     with strategy.scope():
-        agent = experiment.agent.build(task, experiment.seed)
+        agent = experiment.agent.make_agent(task, experiment.seed)
     if dataset.on_disk:
         console.say(f"The data is memory-mapped from {cache.folder()}.")
-    # Prioritised rows depend on the update before, so they cannot be fetched ahead.
-    can_stream = not any(getattr(phase.request, "priorities", None) for phase in agent.phases())
     # A variable mirrored across workers would be sent from the chief, though each has the data.
     has_workers = experiment.strategy == "multi_worker"
-    if has_workers and not can_stream:
+    if has_workers and any(getattr(phase.request, "priorities", None) for phase in agent.phases()):
         raise InputError("Prioritised replay needs one worker. Set prioritized_replay=False.")
-    if not (can_stream and (experiment.streaming or dataset.on_disk or has_workers)):
-        try:
-            with strategy.scope():
-                return agent, Store.of(dataset, task)
-        except tf.errors.ResourceExhaustedError as error:
-            if experiment.streaming is False or not can_stream:
-                raise InputError(
-                    "The data does not fit on the device. Use less with --n_train, or stream it, "
-                    "which needs prioritized_replay off and Experiment.streaming not False."
-                ) from error
-            console.say("The data does not fit on the device, so it is streamed.")
-    return agent, Store.of(dataset, task, streamed=True)
+    return agent, place(
+        dataset, task, agent.phases(), strategy, has_workers or experiment.streaming
+    )
 
 
-def borrow_weights(agent: Agent, task: Task) -> None:
+def begin(agent: Agent, settings: AgentSettings, task: Task) -> None:
+    """What only a run's first start does."""
+    for name, template in settings.templates().items():
+        if template.lacks_weights:
+            raise InputError(
+                f"{type(settings).__name__}.{name} had pretrained weights, which a run's or a "
+                "sweep's stored settings do not hold. Give the model itself, or an unbuilt one."
+            )
+        if template.weights is not None:
+            console.say(f"  {name}: each copy starts from the given model's weights.")
+    agent_checks.introduce(agent, settings)
+    _borrow_weights(agent, task)
+
+
+def _borrow_weights(agent: Agent, task: Task) -> None:
     """Starts networks from those of earlier runs, where the agent asks for that."""
     for ours, (root_dir, theirs) in agent.borrowed_variables().items():
         lender = Run(root_dir)

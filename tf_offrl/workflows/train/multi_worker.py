@@ -19,9 +19,8 @@ from tf_offrl.runs.sources import load_data, prepare_data
 from tf_offrl.training.chief import Chief, follow
 from tf_offrl.training.cluster import Cluster
 from tf_offrl.training.learner import Learner
-from tf_offrl.training.strategies import make_strategy
 from tf_offrl.workflows.train import run_setup
-from tf_offrl.workflows.train.agent_setup import assemble, borrow_weights
+from tf_offrl.workflows.train.agent_setup import assemble, begin, choose_devices
 from tf_offrl.workflows.train.interrupts import Interrupts
 
 _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
@@ -30,7 +29,7 @@ _LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.De
 def run(experiment: Experiment, dataset: Dataset | None, *, overwrite: bool = False) -> Run | None:
     experiment.require_agent()
     try:
-        strategy = make_strategy("multi_worker", jit_compile=experiment.jit_compile)
+        strategy = choose_devices(experiment)
         cluster = Cluster(strategy)
         if cluster.rank == 0:
             return _lead(experiment, dataset, strategy, cluster, overwrite)
@@ -72,7 +71,7 @@ def _lead(
                 jit_compile=experiment.jit_compile,
             )
             if not claim.resumes:
-                borrow_weights(agent, task)
+                begin(agent, experiment.agent, task)
         try:
             finished = run_setup.drive(claim, chief, task, dataset, recipe)
         except tf.errors.OpError:  # The others may be in the middle of an update.

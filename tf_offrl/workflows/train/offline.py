@@ -11,9 +11,8 @@ from tf_offrl.runs import resume
 from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import prepare_data
 from tf_offrl.training.learner import Learner
-from tf_offrl.training.strategies import make_strategy
 from tf_offrl.workflows.train import multi_worker, run_setup
-from tf_offrl.workflows.train.agent_setup import assemble, borrow_weights
+from tf_offrl.workflows.train.agent_setup import assemble, begin, choose_devices
 
 
 def train(
@@ -45,12 +44,12 @@ def run_offline(
         return multi_worker.run(experiment, dataset, overwrite=overwrite)
     with resume.claimed(experiment, experiment.dataset or "arrays", overwrite=overwrite) as claim:
         experiment = claim.experiment
-        strategy = make_strategy(experiment.strategy, jit_compile=experiment.jit_compile)
+        strategy = choose_devices(experiment)
         dataset, recipe = prepare_data(experiment, dataset)
         dataset, task = run_setup.settle_task(claim, dataset)
         agent, store = assemble(experiment, dataset, task, strategy)
         if not claim.resumes:
-            borrow_weights(agent, task)
+            begin(agent, experiment.agent, task)
         learner = Learner(
             agent, store, strategy, seed=experiment.seed, jit_compile=experiment.jit_compile
         )

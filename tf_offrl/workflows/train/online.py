@@ -23,8 +23,8 @@ from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import find_environment
 from tf_offrl.sampling.replay import ReplayBuffer
 from tf_offrl.training.online_learner import OnlineLearner
-from tf_offrl.training.strategies import allow_memory_growth
 from tf_offrl.workflows.train import run_setup
+from tf_offrl.workflows.train.agent_setup import begin, choose_devices
 
 _FROZEN_IN_FINE_TUNING = ("normalize_observations", "reward_tune", "reward_shift", "reward_scale")
 
@@ -54,7 +54,8 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
         raise InputError("Online training runs on one device. Set Experiment.strategy='single'.")
     if online.eval_target is not None and not experiment.n_eval_episodes:
         raise InputError("Online.eval_target needs evaluations, but n_eval_episodes is 0.")
-    allow_memory_growth()
+    experiment.require_agent()
+    choose_devices(experiment)
     subject = f"{experiment.env_name or experiment.dataset}-online"
     with resume.claimed(experiment, subject, overwrite=overwrite) as claim:
         experiment = claim.experiment
@@ -65,10 +66,12 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
         dataset, recipe, task = _fine_tuning(experiment, parent) if parent else _warm_up(experiment)
         task = claim.task_for(dataset, dataclasses.replace(task, online=True))
         experiment.agent.check_task(task)
-        agent = experiment.agent.build(task, experiment.seed)
+        agent = experiment.agent.make_agent(task, experiment.seed)
         phases = _online_phases(agent, experiment.agent, last_only=parent is not None)
         if parent and not claim.resumes:
             _start_from(agent, parent)
+        elif not claim.resumes:
+            begin(agent, experiment.agent, task)
         # Offline data stays whole, while a warm-up counts towards the buffer's size.
         room = max(online.buffer_size - (0 if parent else dataset.n_transitions), 1)
         prioritized = any(getattr(phase.request, "priorities", None) for phase in phases)
@@ -109,6 +112,8 @@ def _fine_tuning(experiment: Experiment, parent: Run) -> tuple[Dataset, EnvRecip
         raise InputError(
             f"{parent.root_dir} holds {type(theirs).__name__}, so {name} cannot start from it."
         )
+    if parent.task.masked:
+        raise InputError(f"{parent.root_dir} acts under action masks, which online training lacks.")
     for field in _FROZEN_IN_FINE_TUNING:
         if getattr(ours, field) != getattr(theirs, field):
             raise InputError(

@@ -114,7 +114,7 @@ def _agent_to_evaluate(experiment: Experiment, learner: Learner, task: Task) -> 
     # Renderers are bound to the thread that made them.
     if acts_on_scores or task.observations.has_images or not has_several:
         return learner.agent
-    return experiment.agent.build(task, experiment.seed)
+    return experiment.agent.make_agent(task, experiment.seed)
 
 
 def _describe(

@@ -1,0 +1,99 @@
+"""What agents with a critic share: settings, backups, target networks, and Q's possible range."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from tf_offrl.core import fields
+from tf_offrl.core.agent import Agent
+from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.batches import TransitionRequest, Transitions
+from tf_offrl.core.optimize import blend
+from tf_offrl.core.task import Task
+
+_MARGIN = 0.1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CriticSettings(AgentSettings):
+    takes_images: ClassVar[bool] = True
+
+    discount: float = fields.discount()
+    n_step: int = fields.n_step()
+    clip_targets: bool = fields.clip_targets()
+    update_rate: float = fields.update_rate()
+    update_freq: int = fields.update_freq()
+    critic_layers: tuple[int, ...] = fields.layers(256, 256)
+    critic_layer_norm: bool = fields.critic_layer_norm()
+    critic_learning_rate: fields.Rate = fields.learning_rate(3e-4)
+    critic_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    critic_weight_decay: float = fields.weight_decay()
+
+    def transitions(self, **options: Any) -> TransitionRequest:
+        """A request for batches whose `bootstrap` holds this discount."""
+        return TransitionRequest(self.batch_size, self.discount, self.n_step, **options)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(CriticSettings):
+    n_critics: int = fields.n_critics()
+    actor_layers: tuple[int, ...] = fields.layers(256, 256)
+    actor_learning_rate: fields.Rate = fields.learning_rate(3e-4)
+    actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    actor_weight_decay: float = fields.weight_decay()
+
+
+class CriticAgent(Agent):
+    """Each attribute named `target_<name>` trails the network `<name>`."""
+
+    def __init__(self, settings: Any, task: Task) -> None:
+        self.settings, self.task = settings, task
+
+    def backup(self, batch: Transitions, next_value: tf.Tensor) -> tf.Tensor:
+        """y = r + bootstrap V(s'), for one value a row, with no gradient."""
+        next_value.shape.assert_has_rank(1)  # [batch, 1] would broadcast without complaint.
+        return self.as_target(batch.reward + batch.bootstrap * next_value)
+
+    def as_target(self, values: tf.Tensor) -> tf.Tensor:
+        bounds = self.value_range()
+        if self.settings.clip_targets and bounds:
+            values = tf.clip_by_value(values, *bounds)
+        return tf.stop_gradient(values)
+
+    def move_targets(self, step: tf.Tensor | None = None) -> None:
+        """By `update_rate`. Given a step, only when `update_freq` divides it."""
+        rate, period = self.settings.update_rate, self.settings.update_freq
+        if step is not None and period > 1:
+            rate = tf.where(step % period == 0, rate, 0.0)
+        for name, target in vars(self).items():
+            if name.startswith("target_") and hasattr(self, name.removeprefix("target_")):
+                blend(target, getattr(self, name.removeprefix("target_")), rate)
+
+    def value_range(self) -> tuple[float, float] | None:
+        """What any policy could earn from the logged rewards. It holds 0, as episodes may end."""
+        rewards, discount = self.task.reward_statistics, self.settings.discount
+        if rewards is None or self.task.online or discount == 1:
+            return None
+        return min(rewards.low[0], 0) / (1 - discount), max(rewards.high[0], 0) / (1 - discount)
+
+    def runaway_remedy(self, q_mean: float) -> str:
+        """What to change when Q runs away, besides layer norm."""
+        return f"Set {type(self.settings).__name__}.clip_targets=True."
+
+    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+        bounds = self.value_range()
+        if "q_mean" not in metrics or bounds is None:
+            return []
+        low, high = bounds
+        slack = max(_MARGIN * (high - low), 1.0)
+        if low - slack <= metrics["q_mean"] <= high + slack:
+            return []
+        remedy = self.runaway_remedy(metrics["q_mean"])
+        if not self.settings.critic_layer_norm:
+            remedy += f" {type(self.settings).__name__}.critic_layer_norm=True often helps."
+        return [
+            f"Q values have left the range that the rewards allow, {low:.4g} to {high:.4g}, so the "
+            f"policy is likely to collapse. {remedy}"
+        ]

@@ -1,9 +1,7 @@
 """Keras objects as settings: kept as JSON, compared by it, and built afresh for each use."""
 
 import contextlib
-import importlib
 import json
-import os
 import random
 import re
 import sys

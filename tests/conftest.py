@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 
 import pytest
@@ -73,3 +74,10 @@ def bc_run(tmp_path_factory):
         summary_freq=10,
         n_eval_episodes=2,
     )
+
+
+@pytest.fixture
+def copy(bc_run, tmp_path):
+    """A copy of that run in `run`, and the command that resumes it."""
+    shutil.copytree(bc_run.root_dir, tmp_path / "run")
+    return ["train_offline", "--gin_file=run/config.gin", "--root_dir=run"]

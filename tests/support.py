@@ -15,6 +15,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+import tf_offrl
 from tf_offrl import Dataset
 from tf_offrl.core.batches import Transitions
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
@@ -210,3 +211,9 @@ def set_up(settings, dataset, *, strategy=None, jit_compile=True, seed=0, stream
     with contextlib.nullcontext() if streamed else strategy.scope():
         store = Store.of(dataset, task, streamed=streamed)
     return Setup(agent, task, Learner(agent, store, strategy, seed=seed, jit_compile=jit_compile))
+
+
+def train_briefly(root_dir="run", agent=None, **options):
+    """Six uncompiled updates on toy data."""
+    agent = agent or tf_offrl.BC(train_steps=6, batch_size=8, actor_layers=(4,))
+    return tf_offrl.train(agent, toy_dataset(), root_dir, jit_compile=False, **options)

@@ -2,18 +2,12 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.support import run_isolated
-from tests.workflows import cluster_scenarios
+from tests.support import contents
 from tf_offrl.workflows.report import table_formats
-
-SWEEP = [
-    "--gin_file=quick/bc.gin",
-    "--gin_bindings=Experiment.total_train_steps=2000",
-    "--gin_bindings=Experiment.n_eval_episodes=2",
-]
 
 
 def fake_run(bc_run, folder, seed, score, **settings):
@@ -72,48 +66,62 @@ def test_users_text_stays_text():
     ]
 
 
+def edit(path, change):
+    stored = json.loads(path.read_text())
+    change(stored)
+    path.write_text(json.dumps(stored))
+
+
+def score_rows(cli):
+    printed = cli("report", "--root_dir=runs", "--format=csv").out
+    return [row for row in csv.DictReader(io.StringIO(printed)) if row["agent"] != "the data"]
+
+
+def other_gravity(info):
+    info["env_spec"] = json.dumps(json.loads(info["env_spec"]) | {"kwargs": {"g": 3}})
+
+
 @pytest.mark.parametrize(
-    ("flag", "message"),
+    ("seed", "name", "change", "shown"),
     [
-        ("--vary=BEAR.mmd_sigma=[1]", "no effect"),
-        ("--vary=BC.batch_size=[8, 0]", "at least 1"),
-        ("--vary=BC.batch_size=8", "Cannot read"),
-        ("--seeds=0,0", "would share"),
-        ("--seeds=a", "whole numbers"),
+        (0, "config", lambda c: c["TableColumns"].update(action=["u"]), "action=['u']"),
+        (1, "config", lambda c: c["Experiment"].update(n_eval_episodes=9), "n_eval_episodes=9"),
+        (0, "config", lambda c: c["Experiment"].update(strategy="single"), "strategy=single"),
+        (1, "run", lambda info: info["dataset"].update(fingerprint="abc"), "fingerprint=abc"),
+        (1, "run", other_gravity, "g=3"),
+        (0, "run", lambda info: None, "run=runs/b"),
     ],
 )
-def test_a_bad_sweep_is_refused_before_any_run_starts(cli, tmp_path, flag, message):
-    assert message in cli("sweep", *SWEEP, "--root_dir=study", flag, status=2).err
-    assert not (tmp_path / "study").exists()
+def test_every_run_is_in_one_row_whose_label_shows_what_differs(
+    cli, bc_run, seed, name, change, shown
+):
+    fake_run(bc_run, Path("runs/a"), 0, 10)
+    fake_run(bc_run, Path("runs/b"), seed, 30)
+    edit(Path(f"runs/b/{name}.json"), change)
+    labels = {row["return"]: row["dataset"] + row["agent"] for row in score_rows(cli)}
+    assert labels.keys() == {"100.0", "300.0"} and shown in labels["300.0"]
 
 
-@pytest.mark.learning
-def test_a_failed_run_stops_no_other_and_a_finished_one_is_not_repeated(cli):
-    command = [
-        "sweep",
-        *SWEEP,
-        "--root_dir=study",
-        "--dataset=missing.csv",
-        "--dataset=example/pendulum",
-        "--workers=1",
-    ]
-    printed = cli(*command, status=1).err
-    assert (
-        "missing.csv/bc/seed0 FAILED: The dataset missing.csv" in printed
-        and "pendulum/bc/seed0 finished" in printed
-    )
-    assert "failed: The dataset" in cli("report", "--root_dir=study").out
-    assert "1 have already finished" in cli("sweep", *SWEEP, "--root_dir=study").err
+def test_copies_subsamples_and_failed_reruns_stay_in_their_row(cli, bc_run):
+    for seed in (0, 1):
+        fake_run(bc_run, Path(f"runs/{seed}"), seed, 10 + 20 * seed)
+        part = {"fingerprint": f"part {seed}", "whole_fingerprint": "whole"}
+        edit(Path(f"runs/{seed}/run.json"), lambda info, part=part: info["dataset"].update(part))
+    shutil.copytree("runs/0", "runs/backup")
+    Path("runs/1/failure.txt").write_text("runs/1 holds a different run")
+    assert [(row["seeds"], row["return"]) for row in score_rows(cli)] == [("2", "200.0")]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("on_ray", [False, True])
-def test_a_killed_sweep_gives_the_table_of_an_unbroken_one(cli, on_ray):
-    flags = [*SWEEP, "--seeds=0,1,2", "--gin_bindings=Experiment.save_freq=100"]
-    if on_ray:
-        pytest.importorskip("ray")
-        run_isolated(cluster_scenarios.the_same_on_two_ray_nodes, *flags)
-    else:
-        cluster_scenarios.kill_a_sweep_and_run_it_again(*flags)
-    table = cli("report", "--root_dir=killed").out
-    assert "| BC | 2,000 | 3 | 0 |" in table and table == cli("report", "--root_dir=unbroken").out
+@pytest.mark.parametrize("name", ["scores.csv", "overall.tex", "curves.png"])
+def test_a_report_replaces_an_earlier_report_and_nothing_else(cli, bc_run, name):
+    fake_run(bc_run, Path("runs/a"), 0, 10)
+    command = ["report", "--root_dir=runs", "--output=paper"]
+    Path("paper").mkdir()
+    Path("paper/problems.md").write_text("mine")
+    cli(*command)
+    Path("paper/.tf_offrl-report.json").unlink(missing_ok=True)  # As release 1.0.0 left it.
+    cli(*command)
+    assert Path("paper/problems.md").read_text() == "mine"
+    Path("paper", name).write_text("mine")
+    before = contents("paper")
+    assert name in cli(*command, status=2).err and contents("paper") == before

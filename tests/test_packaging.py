@@ -35,7 +35,8 @@ def test_whatever_a_module_imports_at_its_top_is_declared(declared):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
-    imported -= {*sys.stdlib_module_names, "tf_offrl", "mujoco"}  # That one is an extra's.
+    imported -= {*sys.stdlib_module_names, "tf_offrl"}
+    imported -= {"mujoco", "cv2", "ale_py"}  # Only their extras' environments load those modules.
     providers = importlib.metadata.packages_distributions()
     required = by_name(declared["install_requires"])
     assert not [n for n in imported if not required.keys() & map(canonicalize_name, providers[n])]

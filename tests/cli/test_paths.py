@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
+import tf_offrl as rl
 from tests.support import needs_tf_agents
 
 ODD = "~Project [2024] a\\b *?"
@@ -41,3 +43,13 @@ def test_from_a_log_to_an_export(cli, monkeypatch, name):
 def test_a_tf_agents_policy(cli, bc_run):
     cli("export_policy", f"--root_dir={bc_run.root_dir}", f"--output={ODD}", "--format=tf_agents")
     assert Path(ODD, "policy_specs.pbtxt").exists()
+
+
+def test_a_dataset_saved_as_a_checkpoint():
+    holder = tf.Module()
+    for name in ("_s1", "_a1", "_s2"):
+        setattr(holder, name, tf.Variable([[0.5], [0.1]]))
+    holder._reward, holder._discount = tf.Variable([1.0, 2.0]), tf.Variable([0.0, 0.0])
+    holder._current_size = tf.Variable(2)
+    tf.train.Checkpoint(data=holder).write("data [1]/log")
+    assert rl.load_dataset("data [1]").returns.tolist() == [1, 2]

@@ -93,3 +93,16 @@ def test_includes_are_found_from_the_working_folder():
 def test_files_as_editors_save_them(encoding, name):
     Path("a.gin").write_bytes(f"Experiment.dataset = '{name}'\r\n".encode(encoding))
     assert gin_reader.parse(["a.gin"]).dataset == name
+
+
+def test_keras_objects_are_built_with_their_scoped_bindings():
+    agent = parse(
+        "TD3BC.optimizer = @keras.optimizers.AdamW()\nAdamW.clipnorm = 2.0\n"
+        "TD3BC.actor_learning_rate = @CosineDecay\n"
+        "CosineDecay.initial_learning_rate = 0.5\nCosineDecay.decay_steps = 9\n"
+        "TD3BC.encoder = @keras.Sequential()\nSequential.layers = [@a/Dense(), @b/Dense()]\n"
+        "a/Dense.units = 3\nb/keras.layers.Dense.units = 4\n"
+    )
+    assert agent.optimizer.config["clipnorm"] == 2
+    assert agent.actor_learning_rate.config["decay_steps"] == 9
+    assert [layer.units for layer in agent.encoder.build().layers] == [3, 4]

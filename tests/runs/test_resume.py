@@ -1,6 +1,8 @@
+import re
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
@@ -86,3 +88,13 @@ def test_an_agents_warnings_outlive_a_resume_and_reach_the_report(cli, copy, bc_
     closing = cli(*copy, "--total_train_steps=34").err.partition("Finished at")[2]
     assert "At step 32: Q ran away." in closing
     assert "| run | 32 | Q ran away. |" in cli("report", "--root_dir=run").out
+
+
+def test_a_longer_run_says_what_becomes_of_its_schedules(capsys):
+    schedule = keras.optimizers.schedules.CosineDecay(1.0, 2, alpha=0.001)
+    settings = tiny(rl.IQL, train_steps=2, actor_learning_rate=0.01, value_learning_rate=schedule)
+    for total in (2, 4):
+        train_briefly(agent=settings, total_train_steps=total)
+    printed = capsys.readouterr().err
+    assert re.search(r"actor_optimizer now spans .* rises from 0 to 0.005\.", printed)
+    assert "value_optimizer keeps its schedule, which is not stretched. It is at 0.001" in printed

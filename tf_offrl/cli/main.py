@@ -37,8 +37,6 @@ def main(command: str | None = None) -> NoReturn:
 def prepare_process() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that clean-ups run.
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be valid text.
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -46,6 +44,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def status_of(work: Callable[[], None], if_interrupted: int = 1) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A path need not be valid text.
+            stream.reconfigure(errors="backslashreplace")
     try:
         work()
     except InputError as error:

@@ -18,6 +18,9 @@ Update = Callable[[Any, Key, tf.Tensor], Metrics]
 
 # An update returns the batch's new replay priorities among its metrics, under this name.
 PRIORITIES = "priorities"
+# The names that give a policy a role: acting in online training, and recording a dataset.
+EXPLORING_POLICY = "explore"
+RECORDING_POLICIES = ("sample", EXPLORING_POLICY)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -100,7 +100,7 @@ def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
         raise InputError(
             "No dataset was given. Pass --dataset, such as --dataset=example/pendulum."
         )
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if os.path.exists(path) or os.path.exists(f"{path}.index"):
         source = os.path.abspath(path)
     elif minari_root.is_id(source):

@@ -25,14 +25,15 @@ def policy_of_run(
     root_dir: str, checkpoint: str, label: str | None, env_name: str | None, *, trusted: bool
 ) -> tuple[EnvRecipe, Callable[[int], Act]]:
     """Unless told otherwise it samples, as the policy did while it explored."""
-    from tf_offrl.core.user_policy import UserPolicy  # A D4RL policy needs no TensorFlow.
+    from tf_offrl.core.agent import RECORDING_POLICIES  # A D4RL policy needs no TensorFlow.
+    from tf_offrl.core.user_policy import UserPolicy
     from tf_offrl.evaluation.numpy_policy import CompiledPolicy
     from tf_offrl.runs.run import Run
 
     run = Run(root_dir, trust_env_code=trusted)
     recipe = run.environment(env_name, trusted=trusted)
     agent, _ = run.load_agent(checkpoint)
-    sampling = next((name for name in ("sample", "explore") if name in agent.policies()), None)
+    sampling = next((name for name in RECORDING_POLICIES if name in agent.policies()), None)
     return recipe, CompiledPolicy(UserPolicy(agent, run.task, label or sampling)).start
 
 

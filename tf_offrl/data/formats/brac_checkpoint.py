@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_offrl.base.errors import InputError
+from tf_offrl.base.files import plain_alias
 from tf_offrl.base.memory import require_memory
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.episodes import Rows, to_dataset
@@ -27,12 +28,15 @@ def read(prefix: Path, *, ignore_done: bool) -> Dataset:
     names = ("_s1", "_a1", "_reward", "_discount", "_s2", "_current_size")
     keys = [f"data/{name}/.ATTRIBUTES/VARIABLE_VALUE" for name in names]
     try:
-        reader = tf.train.load_checkpoint(str(prefix))
-        shapes = reader.get_variable_to_shape_map()
-        if missing := [name for name, key in zip(names, keys, strict=True) if key not in shapes]:
-            raise InputError(f"{prefix} is not a BRAC dataset: it has no data/{missing[0]}.")
-        require_memory(8 * sum(math.prod(shapes[key]) for key in keys), f"{prefix}: its arrays")
-        *stored, size = (np.asarray(reader.get_tensor(key)) for key in keys)
+        with plain_alias(prefix.parent) as folder:
+            reader = tf.train.load_checkpoint(str(folder / prefix.name))
+            shapes = reader.get_variable_to_shape_map()
+            if missing := [
+                name for name, key in zip(names, keys, strict=True) if key not in shapes
+            ]:
+                raise InputError(f"{prefix} is not a BRAC dataset: it has no data/{missing[0]}.")
+            require_memory(8 * sum(math.prod(shapes[key]) for key in keys), f"{prefix}: its arrays")
+            *stored, size = (np.asarray(reader.get_tensor(key)) for key in keys)
     except (tf.errors.OpError, IndexError, RuntimeError) as error:
         raise InputError(f"{prefix} is damaged: {getattr(error, 'message', error)}") from error
     observations, actions, rewards, discounts, following = (array[: int(size)] for array in stored)

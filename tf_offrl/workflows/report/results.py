@@ -31,6 +31,7 @@ _NOT_PART_OF_A_METHOD = {
 _DETAILS = {
     *("Experiment.eval_freq", "Experiment.save_freq", "Experiment.summary_freq"),
     *("Experiment.strategy", "Experiment.streaming", "Checkpoints.keep"),
+    "Experiment.deterministic",
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment, Online
-from tf_offrl.core.agent import Agent, Phase
+from tf_offrl.core.agent import EXPLORING_POLICY, Agent, Phase
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest
 from tf_offrl.core.layouts import ActionLayout
@@ -81,7 +81,7 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
                 ReplayBuffer(task, room, dataset, prioritized=prioritized),
                 env,
                 CompiledPolicy(
-                    UserPolicy(agent, task, "explore"), jit_compile=experiment.jit_compile
+                    UserPolicy(agent, task, EXPLORING_POLICY), jit_compile=experiment.jit_compile
                 ),
                 phases=phases,
                 updates_per_step=online.updates_per_step,
@@ -131,9 +131,9 @@ def _online_phases(agent: Agent, settings: AgentSettings, *, last_only: bool) ->
     replayable = all(
         isinstance(p.request, TransitionRequest) and not p.request.derived for p in phases
     )
-    if "explore" not in agent.policies() or not replayable:
+    if EXPLORING_POLICY not in agent.policies() or not replayable:
         raise InputError(
-            f"{type(settings).__name__} cannot learn online: it has no explore policy."
+            f"{type(settings).__name__} cannot learn online: it has no {EXPLORING_POLICY} policy."
         )
     return phases
 

@@ -25,6 +25,7 @@ from tf_offrl.runs.logs import Logs
 from tf_offrl.runs.resume import TO_START_AGAIN, Claim
 from tf_offrl.runs.run import Run
 from tf_offrl.training.learner import Learner
+from tf_offrl.workflows.train import lengthening
 from tf_offrl.workflows.train.driver import Driver
 from tf_offrl.workflows.train.listeners import Listeners
 from tf_offrl.workflows.train.scorer import Scorer
@@ -51,7 +52,7 @@ def drive(
     claim: Claim, learner: Learner, task: Task, dataset: Dataset | None, recipe: EnvRecipe | None
 ) -> Run:
     experiment, directory = claim.experiment, claim.directory
-    _begin(claim, learner, _describe(experiment, task, dataset, recipe), dataset)
+    _begin(claim, learner, task, dataset, recipe)
     listeners = Listeners(experiment.callbacks)
     try:
         listeners.start(Run(directory.path))
@@ -79,12 +80,17 @@ def drive(
     return run
 
 
-def _begin(claim: Claim, learner: Learner, info: dict[str, Any], dataset: Dataset | None) -> None:
+def _begin(
+    claim: Claim, learner: Learner, task: Task, dataset: Dataset | None, recipe: EnvRecipe | None
+) -> None:
     """Restores or clears what the directory holds, records the run, and says which it was."""
     experiment, directory = claim.experiment, claim.directory
     if claim.resumes:
         checkpoints.restore_newest(directory.checkpoints, learner.restore)
-    info = claim.begin(info, learner.step)
+        earlier = stored_config.from_json(directory.read_config(), directory.path)
+        if experiment.agent.train_steps > earlier.agent.train_steps:
+            lengthening.announce(earlier, experiment.agent.train_steps, learner.agent, task)
+    info = claim.begin(_describe(experiment, task, dataset, recipe), learner.step)
     if dataset is not None:
         experiment = dataclasses.replace(experiment, dataset=dataset.source)
     files.write_json(directory.path / "run.json", info)  # First, since it shows whose the rest is.

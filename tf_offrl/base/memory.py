@@ -6,6 +6,7 @@ import psutil
 
 from tf_offrl.base.errors import InputError
 
+_NEGLIGIBLE = 2**16  # Asking the system costs more than this is worth.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -15,12 +16,17 @@ def available_bytes() -> int:
         if path.is_file() and (limit := path.read_text().strip()).isdigit():
             used = psutil.Process().memory_info()  # Mapped files give way, so they do not count.
             available = min(available, int(limit) - (used.rss - used.shared))
+    if hasattr(psutil, "RLIMIT_AS"):  # As set by ulimit.
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (cap := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                available = min(available, max(0, cap - taken))
     return available
 
 
 def require_memory(n_bytes: float, what: str, remedy: str = "Use less data.") -> None:
-    available = available_bytes()
-    if n_bytes > available:
+    if n_bytes > _NEGLIGIBLE and n_bytes > (available := available_bytes()):
         raise InputError(
             f"{what} would take {n_bytes / 2**30:,.1f} GiB of memory, and "
             f"{available / 2**30:,.1f} GiB is free. {remedy}"

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError, did_you_mean
 
 _PACKAGE = Path(__file__).parent.parent
-_ENCODINGS = ["utf_8", "utf_16"]
+_ENCODINGS = ["utf-8", "latin-1"]  # Unless a byte-order mark decides.
 
 
 def packaged_folder() -> Path:
@@ -29,7 +29,7 @@ def find(name: str, beside: Path = Path(), including: Collection[Path] = ()) -> 
 
 
 def read(path: Path) -> str:
-    text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10).best()
-    if text is None:
+    text = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text:
         raise InputError(f"The gin file {path} is not text. Save it as UTF-8.")
-    return str(text).replace("\r\n", "\n")
+    return text.replace("\r\n", "\n")

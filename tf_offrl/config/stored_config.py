@@ -56,6 +56,8 @@ def from_json(stored: dict[str, Any], root_dir: Path, *, trusted: bool = False) 
         values["agent"] = agent_class(**stored[values["agent"]])
         for module in keras_objects.foreign_modules(values["agent"].templates()) if trusted else ():
             _import(module, root_dir)
+        # A run from before this setting existed goes on reading its data as it did.
+        stored = stored | {"TableColumns": {"rules": "1.0"} | stored.get("TableColumns", {})}
         for field, section in NESTED_SECTIONS.items():
             if section.__name__ in stored:
                 values[field] = section(**stored[section.__name__])

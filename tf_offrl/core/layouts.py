@@ -1,6 +1,7 @@
 """How the user's observations and actions map to the arrays that agents see."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_offrl.base.errors import InputError
+from tf_offrl.core.features import Encoding
 
 Path = tuple[str | int, ...]
+MOST_CHOICES = 10_000
 _SMALLEST_IMAGE_SIDE = 8
 
 
@@ -61,12 +64,14 @@ class Part:
 class ObservationLayout:
     """Parts flattened in order of sorted key into one float32 vector, or a single uint8 image.
 
-    Images among other parts lie in that vector too, as the numbers 0 to 255.
+    Images among other parts lie in that vector too, as the numbers 0 to 255. A table gives
+    `names` to the numbers, and an `encoding` that says which of its columns they came from.
     """
 
     parts: tuple[Part, ...]
     is_image: bool = False
     names: tuple[str, ...] = ()
+    encoding: Encoding | None = None
 
     @classmethod
     def from_space(cls, space: spaces.Space) -> "ObservationLayout":
@@ -81,7 +86,13 @@ class ObservationLayout:
         for entries in stored["parts"]:
             fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
             parts.append(Part(**{"image": stored["is_image"], **fields}))
-        return cls(tuple(parts), stored["is_image"], tuple(stored["names"]))
+        encoding = Encoding.from_json(stored["encoding"]) if stored.get("encoding") else None
+        return cls(tuple(parts), stored["is_image"], tuple(stored["names"]), encoding)
+
+    @property
+    def table(self) -> Encoding | None:
+        """The columns that the observation came from, if it came from a table."""
+        return self.encoding or (Encoding.of_names(self.names) if self.names else None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -167,7 +178,11 @@ class ObservationLayout:
 
 @dataclasses.dataclass(frozen=True)
 class ActionLayout:
-    """A box from `low` to `high`, seen as [-1, 1], or a choice of `values`, seen as 0..n-1."""
+    """A box from `low` to `high`, seen as [-1, 1], or a choice of `values`, seen as 0..n-1.
+
+    Several switches are one choice. `switches` holds the positions of each, and `values` numbers
+    their combinations, with the last switch changing fastest. Datasets store that number.
+    """
 
     shape: tuple[int, ...] = ()
     low: tuple[float, ...] = ()
@@ -175,21 +190,38 @@ class ActionLayout:
     values: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
+    switches: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
     def from_space(cls, space: spaces.Space) -> "ActionLayout":
         if isinstance(space, spaces.Discrete):
+            require_few_choices(int(space.n), "The action space")
             return cls(values=tuple(range(int(space.start), int(space.start + space.n))))
+        if isinstance(space, spaces.MultiBinary):
+            return cls.of_switches(space.shape, [range(2)] * math.prod(space.shape))
+        if isinstance(space, spaces.MultiDiscrete):
+            ends = zip(space.start.flat, (space.start + space.nvec).flat, strict=True)
+            return cls.of_switches(space.shape, [range(first, end) for first, end in ends])
         if isinstance(space, spaces.Box):
             low, high = (
                 tuple(side.ravel().astype(float).tolist()) for side in (space.low, space.high)
             )
             return cls(space.shape, low, high)
-        raise InputError(f"Actions must be a Box or a Discrete space, not {space}.")
+        raise InputError(
+            f"Actions must be a Box, Discrete, MultiDiscrete or MultiBinary space, not {space}."
+        )
+
+    @classmethod
+    def of_switches(cls, shape: Sequence[int], switches: Sequence[Sequence[int]]) -> "ActionLayout":
+        n_choices = math.prod(map(len, switches))
+        require_few_choices(n_choices, f"{len(switches):,} switches, taken as one choice")
+        positions = tuple(map(tuple, switches))
+        return cls(tuple(shape), values=tuple(range(n_choices)), switches=positions)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ActionLayout":
-        return cls(**{key: tuple(value) for key, value in stored.items()})
+        fields: Any = {key: tuple(value) for key, value in stored.items()}
+        return cls(**fields | {"switches": tuple(map(tuple, stored.get("switches", ())))})
 
     @property
     def discrete(self) -> bool:
@@ -210,7 +242,43 @@ class ActionLayout:
         half = (np.array(self.high) - self.low) / 2
         return np.where(half > 0, half, 1).astype(np.float32)
 
+    @property
+    def choices(self) -> np.ndarray:
+        """Each choice as the user gives it: a number, or the switches' positions."""
+        given = list(itertools.product(*self.switches)) if self.switches else self.values
+        return np.array(given, np.int64).reshape(self.size, *self.shape)
+
+    def name_of(self, index: int) -> str:
+        if self.switches:
+            positions = np.unravel_index(index, list(map(len, self.switches)))
+            return str([switch[at] for switch, at in zip(self.switches, positions, strict=True)])
+        return str((self.labels or self.values)[index])
+
+    def includes(self, actions: np.ndarray) -> np.ndarray:
+        """Whether each of a batch of the user's actions is one of the choices."""
+        columns = zip(
+            actions.reshape(len(actions), -1).T, self.switches or [self.values], strict=True
+        )
+        return np.all([np.isin(column, positions) for column, positions in columns], axis=0)
+
+    def as_stored(self, actions: np.ndarray) -> np.ndarray:
+        """From a batch of the user's actions to a dataset's rows."""
+        rows = actions.reshape(len(actions), -1)
+        if not self.switches:
+            return rows[:, 0] if self.discrete else rows
+        positions = list(map(np.searchsorted, self.switches, rows.T))
+        return np.ravel_multi_index(positions, list(map(len, self.switches)))
+
+    def as_given(self, rows: np.ndarray) -> np.ndarray:
+        """The inverse of `as_stored`."""
+        return self.choices[rows] if self.switches else rows.reshape(len(rows), *self.shape)
+
     def to_space(self) -> spaces.Space:
+        if self.switches:
+            first, last = (
+                np.reshape([s[end] for s in self.switches], self.shape) for end in (0, -1)
+            )
+            return spaces.MultiDiscrete(last - first + 1, start=first)
         if self.discrete:
             return spaces.Discrete(self.values[-1] - self.values[0] + 1, start=self.values[0])
         low, high = (
@@ -220,9 +288,28 @@ class ActionLayout:
 
     def describe(self) -> str:
         if self.discrete:
-            shown = [*map(str, (self.labels or self.values)[:10]), *["..."] * (self.size > 10)]
+            most = 4 if self.switches else 10
+            shown = [*map(self.name_of, range(min(self.size, most))), *["..."] * (self.size > most)]
             return f"{self.size} choices ({', '.join(shown)})"
         return f"shape {self.shape} in [{min(self.low):g}, {max(self.high):g}]"
+
+
+def require_few_choices(n_choices: int, place: str) -> None:
+    if n_choices > MOST_CHOICES:
+        count = f"{n_choices:,}" if n_choices < 10**15 else "countless"
+        raise InputError(
+            f"{place}: the actions take {count} different values, too many to be choices. The "
+            f"limit is {MOST_CHOICES:,}. Store them as reals, or for a table set "
+            "TableColumns.action_type='continuous'."
+        )
+
+
+def text_keys(space: spaces.Space) -> list[str]:
+    """The keys of a Dict that hold text, such as a mission, which agents never see."""
+    if not isinstance(space, spaces.Dict):
+        return []
+    inner = [f"{key}/{name}" for key, child in space.items() for name in text_keys(child)]
+    return [key for key, child in space.items() if getattr(child.dtype, "kind", "") == "U"] + inner
 
 
 def _image_or_numbers(space: spaces.Box | spaces.MultiBinary, path: Path) -> Part:
@@ -238,7 +325,7 @@ def _image_or_numbers(space: spaces.Box | spaces.MultiBinary, path: Path) -> Par
 
 def _parts_of(space: spaces.Space, path: Path) -> Iterator[Part]:
     if isinstance(space, spaces.Dict):
-        for key in sorted(space.spaces):
+        for key in sorted(set(space.spaces) - set(text_keys(space))):
             yield from _parts_of(space[key], (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, child in enumerate(space.spaces):

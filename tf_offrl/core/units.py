@@ -67,7 +67,7 @@ def action_features(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
 
 def action_to_user(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
     if layout.discrete:
-        return tf.gather(tf.constant(layout.values, tf.int64), action)
+        return tf.gather(tf.constant(layout.choices), action)
     scaled = layout.centre + layout.half_width * action
     low, high = np.array(layout.low, np.float32), np.array(layout.high, np.float32)
     return tf.reshape(tf.minimum(tf.maximum(scaled, low), high), (-1, *layout.shape))

@@ -2,14 +2,16 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.core.layouts import ActionLayout
+from tf_offrl.base.memory import require_memory
+from tf_offrl.core.layouts import MOST_CHOICES, ActionLayout, require_few_choices
 from tf_offrl.data import arrays
 
-_MOST_CHOICES = 10_000
+MOST_NUMBERS = 20_000
 
 
 def read_actions(
@@ -20,26 +22,25 @@ def read_actions(
     `n_choices` is the width of the action mask, which knows of choices that were never taken.
     """
     width = math.prod(raw.shape[1:])
-    if declared is None and n_choices and width == 1 and raw.dtype.kind in "biuf":
-        _require_few(n_choices, place)
-        for first in (0, 1):
-            if np.isin(raw, values := range(first, first + n_choices)).all():
-                return _read_choices(raw.reshape(-1), ActionLayout(values=tuple(values)), place)
     if declared is None and raw.dtype.kind in "USO" and width == 1:
         labels, indices = np.unique(raw.reshape(-1).astype(str), return_inverse=True)
-        _require_few(len(labels), place)
+        require_few_choices(len(labels), place)
         layout = ActionLayout(values=tuple(range(len(labels))), labels=tuple(labels.tolist()))
         return arrays.aligned(indices, np.int32), layout
     if raw.dtype.kind not in "biuf":
         raise InputError(f"{place}: actions must be numbers, not {raw.dtype}.")
+    if declared is None and n_choices and width == 1:
+        require_few_choices(n_choices, place)
+        counts = (tuple(range(first, first + n_choices)) for first in (0, 1))
+        declared = next((ActionLayout(values=v) for v in counts if np.isin(raw, v).all()), None)
     discrete = declared.discrete if declared else raw.dtype.kind in "biu" and width == 1
-    expected = width if declared is None else 1 if discrete else declared.size
+    expected = width if declared is None else math.prod(declared.shape)
     if width != expected or width == 0:
         raise InputError(
             f"{place}: an action has {width} numbers, but the action space has {max(expected, 1)}."
         )
     if discrete:
-        return _read_choices(raw.reshape(-1), declared, place)
+        return _read_choices(raw, declared, place)
     flat = arrays.aligned(raw.reshape(len(raw), width), np.float32)
     unbounded = ActionLayout(raw.shape[1:] or (1,), (-math.inf,) * width, (math.inf,) * width)
     return flat, bounded_by_data(declared or unbounded, flat)
@@ -52,26 +53,75 @@ def bounded_by_data(layout: ActionLayout, actions: np.ndarray) -> ActionLayout:
     return dataclasses.replace(layout, low=tuple(low.tolist()), high=tuple(high.tolist()))
 
 
+def retyped(actions: Any, discrete: bool, place: str) -> tuple[Any, ActionLayout | None]:
+    """The actions in a type that reads as choices or as amounts, and any switches' layout."""
+    require_narrow(actions.shape, place)
+    if not discrete and actions.dtype.kind == "f":
+        return actions, None
+    require_memory(24 * actions.size, f"{place}: its actions")
+    values = np.asarray(actions[:])
+    if values.dtype.kind not in "biuf" or not np.isfinite(values).all() or not values.size:
+        return values, None  # Validation names the row.
+    if not discrete:
+        return values.astype(np.float32), None
+    fits = are_whole(values) and np.abs(values.astype(float)).max() < 2**31
+    if values[0].size > 1:
+        if not fits:
+            raise InputError(f"{place}: a discrete action in several columns needs whole numbers.")
+        positions = (np.unique(column) for column in values.reshape(len(values), -1).T)
+        switches = [(0, 1) if np.isin(p, (0, 1)).all() else tuple(map(int, p)) for p in positions]
+        return values.astype(np.int64), ActionLayout.of_switches(values.shape[1:], switches)
+    if fits:
+        return values.astype(np.int64), None
+    seen, indices = np.unique(values.ravel(), return_inverse=True)
+    require_few_choices(len(seen), place)
+    labels = list(map(str, map(int, seen))) if are_whole(seen) else [f"{v:g}" for v in seen]
+    if len(set(labels)) < len(seen):
+        labels = list(map(str, seen))
+    return np.array(labels, object)[indices], None
+
+
+def are_whole(values: np.ndarray) -> bool:
+    return values.dtype.kind in "biu" or bool((values == np.round(values)).all())
+
+
+def require_narrow(shape: tuple[int, ...], place: str) -> None:
+    if (width := math.prod(shape[1:])) > MOST_NUMBERS:
+        raise InputError(
+            f"{place}: an action has {width:,} numbers, over the limit of {MOST_NUMBERS:,}."
+        )
+
+
+def note_on_whole_numbers(n_values: int, as_choices: bool) -> str:
+    taken, other = ("choices", "continuous") if as_choices else ("amounts", "discrete")
+    return (
+        f"The actions are {n_values:,} different whole numbers, read as {taken}. Otherwise, set "
+        f"TableColumns.action_type={other!r}."
+    )
+
+
+def notes_on_switches(values: np.ndarray) -> list[str]:
+    """For whole numbers that were read as amounts."""
+    columns = values.reshape(len(values), -1).T
+    if not 1 < len(columns) < 14 or math.prod(len(np.unique(c)) for c in columns) > MOST_CHOICES:
+        return []
+    return [
+        f"The action is {len(columns)} whole numbers, read as amounts. If they are switches, set "
+        "TableColumns.action_type='discrete', and each combination is one choice."
+    ]
+
+
 def _read_choices(
     raw: np.ndarray, declared: ActionLayout | None, place: str
 ) -> tuple[np.ndarray, ActionLayout]:
-    seen = np.unique(raw)
     if declared is None:
-        _require_few(len(seen), place)
+        seen = np.unique(raw)
+        require_few_choices(len(seen), place)
         if seen[0] < -(2**31) or seen[-1] >= 2**31:
             raise InputError(f"{place}: discrete actions must fit in 32 bits.")
         declared = ActionLayout(values=tuple(int(value) for value in seen))
-    strangers = seen[~np.isin(seen, declared.values)]
-    if len(strangers):
-        raise InputError(
-            f"{place}: the action {strangers[0]} is not among the {declared.describe()}."
-        )
-    return arrays.aligned(raw, np.int32), declared
-
-
-def _require_few(n_choices: int, place: str) -> None:
-    if n_choices > _MOST_CHOICES:
-        raise InputError(
-            f"{place}: the actions take {n_choices:,} different values, too many to be choices. "
-            "Store them as reals, or for a table set TableColumns.action_type='continuous'."
-        )
+    known = declared.includes(raw)
+    if not known.all():
+        stranger = np.squeeze(raw[known.argmin()]).tolist()
+        raise InputError(f"{place}: the action {stranger} is not among the {declared.describe()}.")
+    return arrays.aligned(declared.as_stored(raw), np.int32), declared

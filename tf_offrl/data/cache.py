@@ -65,7 +65,10 @@ def zeros(shape: tuple[int, ...], dtype: Any, on_disk: bool) -> np.ndarray:
 
 def joined(pieces: Sequence[Any], on_disk: bool) -> np.ndarray:
     """Arrays end to end. HDF5 datasets among them are read a block at a time."""
-    row_shape, dtype = pieces[0].shape[1:], np.result_type(*{piece.dtype for piece in pieces})
+    row_shape = pieces[0].shape[1:]
+    if any(piece.dtype.kind not in "biuf" or piece.shape[1:] != row_shape for piece in pieces):
+        raise ValueError(f"{pieces[0].name} and its like are not numbers in rows of one shape")
+    dtype = np.result_type(*{piece.dtype for piece in pieces})
     table, filled = zeros((sum(map(len, pieces)), *row_shape), dtype, on_disk), 0
     for piece in pieces:
         for block in arrays.blocks(len(piece), math.prod(row_shape)):

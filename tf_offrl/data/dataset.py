@@ -71,7 +71,8 @@ class Dataset:
         `action_mask` has a flag for each choice, and `propensity` is the probability with which
         each action was taken. `next_action_mask` matters only where an episode is truncated.
         """
-        from tf_offrl.data.episodes import Rows, to_dataset
+        from tf_offrl.data.episodes import to_dataset
+        from tf_offrl.data.rows import Rows
 
         rows = Rows(observations, actions, rewards, terminals, timeouts, next_observations)
         rows.action_mask, rows.next_action_mask = action_mask, next_action_mask

@@ -37,7 +37,7 @@ def check(
         taken = np.searchsorted(layout.values, actions)
         forbidden = np.flatnonzero(~allowed[np.arange(len(taken)), taken])
         if len(forbidden):
-            name = (layout.labels or layout.values)[taken[forbidden[0]]]
+            name = layout.name_of(taken[forbidden[0]])
             raise InputError(
                 f"{locate(int(forbidden[0]))}: the action {name} was taken, but its own action "
                 f"mask forbids it (rows like this: {len(forbidden):,}). {remedy}"
@@ -58,6 +58,54 @@ def check(
                 "probability of an action that was taken, which is above 0 and at most 1. Fix it, "
                 "or set TableColumns.propensity='' to do without."
             )
+
+
+def from_infos(
+    infos: Mapping[str, np.ndarray], n_steps: int, layout: ActionLayout, place: str
+) -> dict[str, np.ndarray]:
+    """One episode's extras. Infos have a row for the reset, if any, and then one for each step."""
+    for name, values in infos.items():
+        is_single = name != "propensity" or values.size == len(values)
+        if len(values) - n_steps not in (0, 1) or values.dtype.kind not in "biuf" or not is_single:
+            raise InputError(
+                f"{place}: its {name} is {values.dtype} of shape {values.shape}, which does not "
+                f"fit {n_steps:,} steps. Set TableColumns.{name}='' to do without."
+            )
+    columns = {}
+    if "action_mask" in infos:
+        allowed = as_mask(infos["action_mask"], lambda step: f"{place}, step {step}")
+        if allowed.shape[1] != layout.size:
+            allowed = _combined(allowed, layout, place)
+        allowed = np.concatenate([allowed, np.ones_like(allowed[:1])])
+        columns = {"action_mask": allowed[:n_steps], "next_action_mask": allowed[1 : n_steps + 1]}
+    if "propensity" in infos:
+        values = infos["propensity"].astype(np.float32).reshape(-1)
+        # Either end may be the filler. In doubt it is the reset's, as Minari records it.
+        ends_in_filler = values[0] > 0 and not values[-1] > 0
+        columns["propensity"] = values[:n_steps] if ends_in_filler else values[-n_steps:]
+    return columns
+
+
+def to_infos(extras: Mapping[str, np.ndarray], steps: slice) -> dict[str, np.ndarray]:
+    infos = {}
+    if "action_mask" in extras:
+        allowed, following = (extras[name][steps] for name in MASKS)
+        infos["action_mask"] = np.concatenate([allowed, following[-1:]]).astype(np.int8)
+    if "propensity" in extras:
+        infos["propensity"] = np.insert(extras["propensity"][steps], 0, 0)
+    return infos
+
+
+def _combined(allowed: np.ndarray, layout: ActionLayout, place: str) -> np.ndarray:
+    """From a flag for each position of each switch, to one for each combination."""
+    sizes = list(map(len, layout.switches))
+    if allowed.shape[1] != sum(sizes):
+        raise InputError(
+            f"{place}: the action mask has {allowed.shape[1]} entries, but there are "
+            f"{layout.describe()}. Set TableColumns.action_mask='' to train without masks."
+        )
+    positions = np.indices(sizes).reshape(len(sizes), -1) + (np.cumsum(sizes) - sizes)[:, None]
+    return np.logical_and.reduce([allowed[:, columns] for columns in positions])
 
 
 def with_masks_moved(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tf_offrl.base import console
+from tf_offrl.data import variation
 from tf_offrl.data.dataset import Dataset
 
 _LEAST_FILL = 0.6
@@ -14,6 +15,7 @@ _JUMP_SAMPLE = 50_000
 def summarize(dataset: Dataset) -> dict[str, Any]:
     observations, actions = dataset.observation_layout, dataset.action_layout
     whole = len(observations.parts) == 1 and not observations.parts[0].categories
+    varied = variation.measure(dataset)
     return {
         "episodes": dataset.n_episodes,
         "transitions": dataset.n_transitions,
@@ -24,6 +26,10 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "observation_shape": list(observations.parts[0].shape if whole else observations.shape),
         "action_shape": list(actions.shape),
         "discrete": actions.discrete,
+        "choices": actions.size if actions.discrete else None,
+        "has_rewards": dataset.has_rewards,
+        "extras": [name for name in ("action_mask", "propensity") if name in dataset.extras],
+        "action_variation": varied and varied.ratio,
         "notes": list(dataset.notes),
         "warnings": find_warnings(dataset),
         "fingerprint": dataset.fingerprint,
@@ -31,9 +37,10 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
 
 
 def introduce(dataset: Dataset) -> None:
+    returns = f"return {dataset.returns.mean():.1f} ± {dataset.returns.std():.1f}"
     console.say(
         f"Data: {dataset.n_episodes:,} episodes, {dataset.n_transitions:,} transitions, "
-        f"return {dataset.returns.mean():.1f} ± {dataset.returns.std():.1f}"
+        + (returns if dataset.has_rewards else "no reward")
     )
     for note in dataset.notes:
         console.say(f"  {note}")
@@ -49,13 +56,43 @@ def find_warnings(dataset: Dataset) -> list[str]:
             f"{n_single:,} episodes have one step. If the end flag stays set while a goal is held, "
             "as in AntMaze, they are not real episodes."
         )
-    if n_jumps := _count_jumps(dataset):
+    if len(jumps := _find_jumps(dataset)):
+        episode = np.searchsorted(dataset.observation_starts, jumps[0], side="right") - 1
         warnings.append(
-            f"Observations jump in {n_jumps:,} steps inside episodes, which suggests resets that "
-            "no end flag marks."
+            f"Observations jump in {len(jumps):,} steps inside episodes, which suggests resets "
+            f"that no end flag marks. The first: episode {episode}, step "
+            f"{jumps[0] - dataset.observation_starts[episode]}."
         )
     if dataset.has_rewards and np.ptp(dataset.rewards) == 0 and not dataset.terminated.any():
         warnings.append("Every reward is the same and no episode terminates: no action is better.")
+    if not dataset.has_rewards:
+        warnings.append(
+            "The data has no reward, so only agents that need none, such as BC, can use it. For a "
+            "table, set TableColumns.reward or TableColumns.reward_formula."
+        )
+    if (varied := variation.measure(dataset)) and varied.is_little:
+        warnings.append(
+            f"Actions hardly vary between similar states (variation {varied.ratio:.2f}, where "
+            "random actions give 1), so this log can teach little beyond copying them. Logging "
+            "some exploration would help."
+        )
+    return warnings
+
+
+def ending_warnings(dataset: Dataset, lone_done: str | None) -> list[str]:
+    """For rows that came with no episodes. `lone_done` names a flag for every kind of end."""
+    warnings = []
+    if lone_done and dataset.terminated.any():
+        warnings.append(
+            f'The column "{lone_done}" cannot tell a time limit from the end of the task. It was '
+            "read as a termination. If it marks time limits, set Experiment.ignore_done=True."
+        )
+    if dataset.n_episodes == 1 and dataset.n_transitions > 1:
+        warnings.append(
+            "Nothing marks episodes apart, so all rows were read as one episode. Set "
+            "TableColumns.episode or timeout if a column does, max_gap to cut at pauses, or "
+            "one_step=True if each row is a decision of its own."
+        )
     return warnings
 
 
@@ -63,7 +100,9 @@ def _action_warnings(dataset: Dataset) -> list[str]:
     layout, actions = dataset.action_layout, dataset.actions
     if layout.discrete:
         unseen = np.setdiff1d(layout.values, actions)
-        return [f"These actions were never logged: {unseen.tolist()}."] if len(unseen) else []
+        names = [layout.name_of(layout.values.index(value)) for value in unseen[:20]]
+        more = f" and {len(unseen) - 20:,} more" * (len(unseen) > 20)
+        return [f"These actions were never logged: {', '.join(names)}{more}."] * bool(names)
     low, high = actions.min(axis=0), actions.max(axis=0)
     logged = f"Logged actions span [{low.min():.3g}, {high.max():.3g}]"
     bounds = f"[{min(layout.low):g}, {max(layout.high):g}]"
@@ -75,11 +114,12 @@ def _action_warnings(dataset: Dataset) -> list[str]:
     return []
 
 
-def _count_jumps(dataset: Dataset) -> int:
+def _find_jumps(dataset: Dataset) -> np.ndarray:
     """Rare steps, early in the data, that are far longer than nearly all the others."""
     if dataset.observation_layout.has_images:
-        return 0
-    observations = dataset.observations[:_JUMP_SAMPLE].astype(np.float64)
+        return np.zeros(0, int)
+    n_rows = min(_JUMP_SAMPLE, 2**22 // dataset.observation_layout.size + 2)
+    observations = dataset.observations[:n_rows].astype(np.float64)
     inside = np.ones(len(observations), bool)
     # The last step is left out too, since its next observation may be a filler.
     for back in (0, 1):
@@ -87,10 +127,14 @@ def _count_jumps(dataset: Dataset) -> int:
         inside[edges[edges < len(inside)]] = False
     moves = np.diff(observations, axis=0)[inside[:-1]]
     if len(moves) < 100:
-        return 0
+        return np.zeros(0, int)
     spread = observations.std(axis=0)
     usual = np.quantile(np.abs(moves), 0.99, axis=0)
-    smooth = usual < 0.25 * spread
+    # A switch or a category always moves by a jump.
+    is_graded = (
+        (observations > observations.min(axis=0)) & (observations < observations.max(axis=0))
+    ).any(axis=0)
+    smooth = (usual < 0.25 * spread) & is_graded
     far = np.abs(moves[:, smooth]) > np.maximum(spread, 10 * usual)[smooth]
     # A contact jolts a few coordinates, but a reset moves a good part of them.
-    return int((far.sum(axis=1) > smooth.sum() // 3).sum())
+    return np.flatnonzero(inside[:-1])[far.sum(axis=1) > smooth.sum() // 3]

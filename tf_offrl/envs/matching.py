@@ -9,7 +9,7 @@ import numpy as np
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
-from tf_offrl.data import extras
+from tf_offrl.data import arrays, extras
 from tf_offrl.data.actions import bounded_by_data
 from tf_offrl.data.dataset import Dataset
 
@@ -20,7 +20,9 @@ def fit_to_environment(dataset: Dataset, env: gymnasium.Env, name: str) -> Datas
     offered = ObservationLayout.from_space(env.observation_space)
     if not dataset.declares_observations and len(observations.parts) == 1:
         if (offered.shape, offered.is_image) == (observations.shape, observations.is_image):
-            observations = dataclasses.replace(offered, names=observations.names)
+            observations = dataclasses.replace(
+                offered, names=observations.names, encoding=observations.encoding
+            )
     accepted = ActionLayout.from_space(env.action_space)
     if not dataset.declares_actions:
         dataset, actions = _adopt_actions(dataset, accepted)
@@ -30,17 +32,19 @@ def fit_to_environment(dataset: Dataset, env: gymnasium.Env, name: str) -> Datas
 
 def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
     """Gives the data the layouts of an earlier run, if it holds the same kind of rows."""
-    dataset = with_pixels_as_in(dataset, task.observations)
+    dataset = _with_columns_as_in(with_pixels_as_in(dataset, task.observations), task.observations)
     observations, actions = dataset.observation_layout, dataset.action_layout
-    logged = dataset.actions
+    logged, adopted = dataset.actions, actions
     if actions.labels and set(actions.labels) <= set(task.actions.labels):
         logged = np.array([task.actions.labels.index(label) for label in actions.labels], "i4")[
             logged
         ]
     elif not actions.labels and not task.actions.labels:
-        logged = _adopt_actions(dataset, task.actions)[0].actions
+        changed, adopted = _adopt_actions(dataset, task.actions)
+        logged = changed.actions
     if task.actions.discrete:
         fits = logged.ndim == 1 and bool(np.isin(logged, task.actions.values).all())
+        fits = fits and adopted.switches == task.actions.switches
         fits = fits and set(actions.labels) <= set(task.actions.labels)
     else:
         fits = logged.shape[1:] == (task.actions.size,)
@@ -53,18 +57,35 @@ def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
     return _with_layouts(dataset, logged, task.observations, task.actions)
 
 
+def _with_columns_as_in(dataset: Dataset, stored: ObservationLayout) -> Dataset:
+    """Other data may list the same columns in another order, or lack some of their categories."""
+    layout = dataset.observation_layout
+    ours, theirs = layout.table, stored.table
+    if not ours or not theirs or layout.names == stored.names:
+        return dataset
+    if {f.name for f in ours.features} != {f.name for f in theirs.features}:
+        return dataset
+    positions = {name: index for index, name in enumerate(stored.names)}
+    if unseen := [name for name in layout.names if name not in positions]:
+        raise InputError(f"The data holds {', '.join(unseen[:10])}, which the run never saw.")
+    observations = arrays.aligned_zeros((len(dataset.observations), stored.size), np.float32)
+    observations[:, [positions[name] for name in layout.names]] = dataset.observations
+    return dataclasses.replace(dataset, observations=observations, observation_layout=stored)
+
+
 def _with_layouts(
     dataset: Dataset, logged: np.ndarray, observations: ObservationLayout, actions: ActionLayout
 ) -> Dataset:
     columns, own = dataset.extras, dataset.action_layout
-    choices, own_choices = actions.labels or actions.values, own.labels or own.values
+    choices, own_choices = (list(map(a.name_of, range(len(a.values)))) for a in (actions, own))
     if "action_mask" in columns and choices != own_choices:
         if not set(own_choices) <= set(choices):
             raise InputError(
                 f"The data's action mask covers {own.describe()}, but the actions are "
                 f"{actions.describe()}."
             )
-        positions = np.array([choices.index(choice) for choice in own_choices])
+        position_of = {choice: index for index, choice in enumerate(choices)}
+        positions = np.array([position_of[choice] for choice in own_choices])
         columns = extras.with_masks_moved(columns, positions, actions.size)
     return dataclasses.replace(
         dataset,
@@ -114,9 +135,10 @@ def _adopt_actions(dataset: Dataset, accepted: ActionLayout) -> tuple[Dataset, A
     logged, layout = dataset.actions, dataset.action_layout
     if layout.labels:
         return dataset, layout
-    if accepted.discrete and logged[0].size == 1 and np.isin(logged, accepted.values).all():
-        logged = logged.reshape(-1).astype(np.int32)
-    elif not accepted.discrete and logged[0].size == accepted.size:
+    given, width = layout.as_given(logged), math.prod(accepted.shape)
+    if accepted.discrete and given[0].size == width and accepted.includes(given).all():
+        logged = accepted.as_stored(given).astype(np.int32)
+    elif not accepted.discrete and not layout.switches and logged[0].size == accepted.size:
         if layout.discrete:  # Whole numbers may be amounts, but only if they span the box.
             if (
                 np.ptp(logged) < 2
@@ -138,7 +160,7 @@ def _outline(layout: ObservationLayout) -> object:
 
 def _can_play(actions: ActionLayout, accepted: ActionLayout) -> bool:
     if actions.discrete or accepted.discrete:
-        return actions.values == accepted.values
+        return (actions.values, actions.switches) == (accepted.values, accepted.switches)
     if actions.size != accepted.size:
         return False
     ours, theirs = np.array([actions.low, actions.high]), np.array([accepted.low, accepted.high])

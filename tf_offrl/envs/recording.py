@@ -61,13 +61,11 @@ def record(
                         room -= length
                         progress.advance(length)
             whole_returns.append(np.array(returns))
-    joined = np.concatenate(actions)
+    joined = action_layout.as_stored(np.concatenate(actions))
     frames = arrays.aligned_zeros((total + len(rewards), *layout.shape), layout.dtype)
     dataset = Dataset(
         np.concatenate(observations, out=frames),
-        joined.astype(np.int32)
-        if action_layout.discrete
-        else joined.reshape(total, -1).astype("f4"),
+        joined.astype(np.int32 if action_layout.discrete else np.float32),
         np.concatenate(rewards),
         np.array([len(steps) for steps in rewards]),
         np.array(terminated),
@@ -92,7 +90,7 @@ def uniform(layout: ActionLayout) -> Callable[[int], Act]:
         def act(parts: list[np.ndarray], step: int) -> np.ndarray:
             n = len(parts[0])
             if layout.discrete:
-                return rng.choice(layout.values, n)
+                return layout.as_given(rng.choice(layout.values, n))
             flat = rng.uniform(layout.low, layout.high, (n, layout.size))
             return flat.astype(np.float32).reshape(n, *layout.shape)
 

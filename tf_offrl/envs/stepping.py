@@ -41,6 +41,8 @@ def observation_parts(layout: ObservationLayout, observation: Any) -> list[np.nd
 def env_action(env: gymnasium.Env, action: np.ndarray) -> Any:
     if isinstance(env.action_space, gymnasium.spaces.Discrete):
         return int(action)
+    if isinstance(env.action_space, gymnasium.spaces.MultiBinary | gymnasium.spaces.MultiDiscrete):
+        action = action.astype(env.action_space.dtype)
     return action.reshape(env.action_space.shape or ())
 
 

@@ -131,6 +131,8 @@ def _dtype(part: Part) -> tf.DType:
 
 
 def _action_spec(layout: ActionLayout, specs: Any) -> Any:
+    if layout.switches:
+        return specs.BoundedArraySpec(layout.shape, np.int64, *layout.choices[[0, -1]])
     if layout.discrete:
         return specs.BoundedArraySpec((), np.int64, layout.values[0], layout.values[-1])
     low, high = (np.reshape(side, layout.shape) for side in (layout.low, layout.high))

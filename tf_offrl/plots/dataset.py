@@ -1,34 +1,106 @@
-"""A picture of a dataset: its returns, lengths, rewards, actions and observations."""
+"""A picture of a dataset: its distributions, a few episodes, and how much its actions vary."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from tf_offrl.data import variation
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.plots.panels import histogram, panels
+from tf_offrl.plots.panels import panels
 
-_MOST_ACTIONS, _MOST_OBSERVATIONS, _MOST_ROWS = 5, 8, 100_000
+_MOST_ACTIONS, _MOST_OBSERVATIONS, _MOST_ROWS, _BINS = 5, 8, 100_000, 40
+_EPISODES, _MOST_TRACES, _MOST_STEPS = 3, 3, 1_000
+
+Named = tuple[str, np.ndarray]
 
 
 def draw_dataset(path: Path, dataset: Dataset) -> None:
-    observations, actions = dataset.observation_layout, dataset.action_layout
     stride = max(1, dataset.n_transitions // _MOST_ROWS)
-    series = [
-        ("episode return", dataset.returns),
-        ("episode length", dataset.lengths),
-        ("reward", dataset.rewards[::stride]),
-    ]
-    logged = dataset.actions[::stride]
-    for index, column in enumerate(logged.reshape(len(logged), -1).T[:_MOST_ACTIONS]):
-        series.append((actions.names[index] if actions.names else f"action {index}", column))
-    if not observations.is_image:
-        for index, column in enumerate(dataset.observations[::stride].T[:_MOST_OBSERVATIONS]):
-            name = observations.names[index] if observations.names else f"observation {index}"
-            series.append((name, column))
-    with panels(path, len(series) + observations.is_image, title=repr(dataset)) as axes:
-        for panel, (name, values) in zip(axes, series, strict=False):
-            histogram(panel, values)
-            panel.set_title(name)
-        if observations.is_image:
+    rewards = [("reward", dataset.rewards)] * dataset.has_rewards
+    actions, observations = _actions(dataset), _observations(dataset)
+    counted = [("episode return", dataset.returns)] * dataset.has_rewards
+    counted += [("episode length", dataset.lengths)]
+    counted += [(name, values[::stride]) for name, values in (*rewards, *actions, *observations)]
+    traces = [(*named, dataset.observation_starts) for named in observations[:_MOST_TRACES]]
+    traces += [(*named, dataset.starts) for named in (*actions[:_MOST_TRACES], *rewards)]
+    traces *= bool(dataset.lengths.max() > 1)
+    varied, is_image = variation.measure(dataset), dataset.observation_layout.is_image
+    n_panels = len(counted) + len(traces) + (varied is not None) + is_image
+    with panels(path, n_panels, title=repr(dataset)) as axes:
+        free = iter(axes)
+        for name, values in counted:
+            _histogram(next(free), name, values)
+        for index, (name, values, starts) in enumerate(traces):
+            _over_time(next(free), name, values, starts, dataset.lengths, with_legend=not index)
+        if varied is not None:
+            _variation(next(free), varied)
+        if is_image:
             frame = dataset.observations[0]
             axes[-1].imshow(frame if frame.shape[-1] == 3 else frame[..., -1], cmap="gray")
             axes[-1].set_title("first frame")
             axes[-1].grid(False)
+
+
+def _actions(dataset: Dataset) -> list[Named]:
+    layout = dataset.action_layout
+    if layout.discrete:
+        return [(", ".join(layout.names[:3]) or "action", dataset.actions)]
+    names = layout.names or [f"action {index}" for index in range(_MOST_ACTIONS)]
+    return list(zip(names[:_MOST_ACTIONS], dataset.actions.T, strict=False))
+
+
+def _observations(dataset: Dataset) -> list[Named]:
+    layout = dataset.observation_layout
+    if layout.is_image:
+        return []
+    return [
+        (layout.names[i] if layout.names else f"observation {i}", dataset.observations[:, i])
+        for i in np.flatnonzero(~layout.pixels)[:_MOST_OBSERVATIONS]
+    ]
+
+
+def _histogram(panel: Any, name: str, values: np.ndarray) -> None:
+    values = values.astype(np.float64)
+    low, high = values.min(), values.max()
+    # Values that differ only by rounding leave no room for bins between them.
+    if high - low <= 1e-9 * max(abs(low), abs(high)):
+        low, high = low - max(0.5, 1e-3 * abs(low)), high + max(0.5, 1e-3 * abs(high))
+    panel.hist(values, bins=np.linspace(low, high, _BINS + 1))
+    panel.set_title(_short(name))
+
+
+def _over_time(
+    panel: Any,
+    name: str,
+    values: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    with_legend: bool,
+) -> None:
+    longer = np.flatnonzero(lengths >= max(2, np.median(lengths)))
+    for episode in np.unique(longer[np.linspace(0, len(longer) - 1, _EPISODES).astype(int)]):
+        shown = values[starts[episode] :][: min(lengths[episode], _MOST_STEPS)]
+        panel.plot(shown, linewidth=1, drawstyle="steps-post", label=f"episode {episode}")
+    panel.set(title=f"{_short(name)} over time", xlabel="step")
+    if with_legend:
+        panel.legend()
+
+
+def _variation(panel: Any, varied: variation.Variation) -> None:
+    if varied.discrete:
+        shares = [100 * varied.near.mean(), 100 * varied.anywhere.mean()]
+        panel.bar(["similar states", "any two states"], shares, color=["C0", "C1"])
+        panel.set_ylabel("% of pairs with different actions")
+    else:
+        bins = np.linspace(0, max(varied.anywhere.max(), varied.near.max()) or 1, _BINS + 1)
+        panel.hist(varied.near, bins, alpha=0.7, label="similar states")
+        panel.hist(varied.anywhere, bins, alpha=0.7, label="any two states")
+        panel.set_xlabel("distance between actions, in standard deviations")
+        panel.legend()
+    verdict = "\nthis log can teach little" * varied.is_little
+    panel.set_title(f"action variation {varied.ratio:.2f}{verdict}")
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 32 else name[:29] + "..."

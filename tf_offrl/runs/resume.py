@@ -50,7 +50,8 @@ class Claim:
         data = self.directory.read_info()["dataset"]
         if data and data["fingerprint"] != dataset.fingerprint:
             was = data["source"] or "arrays"
-            raise _refusal(self.directory, f"its dataset ({was}) had other contents")
+            old = " as read with TableColumns(rules='1.0')" * self.experiment.columns.as_in_1_0
+            raise _refusal(self.directory, f"its dataset ({was}) had other contents{old}")
         if (stored.actions.low, stored.actions.high) != (task.actions.low, task.actions.high):
             were = stored.actions.describe()
             raise _refusal(self.directory, f"its dataset's actions were {were}")
@@ -127,7 +128,9 @@ def resolve_resumed(experiment: Experiment, directory: RunDirectory) -> Experime
     if changes:
         raise _refusal(directory, "; ".join(changes))
     agent = dataclasses.replace(stored.agent, train_steps=total)
-    return dataclasses.replace(experiment, agent=agent, total_train_steps=None)
+    rules = experiment.columns.rules or stored.columns.rules
+    columns = dataclasses.replace(experiment.columns, rules=rules)
+    return dataclasses.replace(experiment, agent=agent, total_train_steps=None, columns=columns)
 
 
 def _refusal(directory: RunDirectory, change: str) -> InputError:

@@ -3,24 +3,23 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment
+from tf_offrl.data import reading
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.formats import brac_checkpoint, hdf5, minari_folder, minari_root, trajectories
-from tf_offrl.data.formats.tables import formats, reader
+from tf_offrl.data.formats import hdf5, minari_root
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.envs import examples, matching, registration
 from tf_offrl.envs.recipes import EnvironmentUnavailable, EnvRecipe
 
-_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-
 
 def load_dataset(
-    source: str | os.PathLike[str],
+    source: Any,
     *,
     env_name: str | None = None,
     ignore_done: bool = False,
@@ -28,19 +27,30 @@ def load_dataset(
 ) -> Dataset:
     """Reads a Minari id or folder, a file of a known format, or `example/NAME`.
 
+    It also takes a pandas or Polars frame, an Arrow table, a dict of arrays, or RLDS episodes as
+    a `tf.data.Dataset`.
+
     `env_name` supplies the bounds and the time limit for formats that do not store them.
     """
+    name, given = split_source(source)
     experiment = Experiment(
-        dataset=os.fspath(source),
+        dataset=name,
         env_name=env_name,
         ignore_done=ignore_done,
         columns=columns or TableColumns(),
     )
-    return load_data(experiment)
+    return load_data(experiment, given)
+
+
+def split_source(source: Any) -> tuple[str | None, Any]:
+    """What a run stores as its dataset's name, and the data itself if it is in memory."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source), None
+    return source.source if isinstance(source, Dataset) else None, source
 
 
 def load_data(
-    experiment: Experiment, dataset: Dataset | None = None, step_limit: int | None = None
+    experiment: Experiment, dataset: Any = None, step_limit: int | None = None
 ) -> Dataset:
     """The data as training sees it. An environment that only the data names is never made."""
     recipe = _named_environment(experiment)
@@ -55,9 +65,7 @@ def find_environment(experiment: Experiment) -> EnvRecipe | None:
     return _own_environment(_read(experiment, None), experiment)
 
 
-def prepare_data(
-    experiment: Experiment, dataset: Dataset | None = None
-) -> tuple[Dataset, EnvRecipe | None]:
+def prepare_data(experiment: Experiment, dataset: Any = None) -> tuple[Dataset, EnvRecipe | None]:
     """The data to train on, and the environment to evaluate in, if there is one."""
     recipe = _named_environment(experiment)
     dataset = _given_or_read(experiment, dataset, recipe.step_limit if recipe else None)
@@ -70,11 +78,13 @@ def _named_environment(experiment: Experiment) -> EnvRecipe | None:
     return EnvRecipe.named(experiment.env_name) if experiment.env_name else None
 
 
-def _given_or_read(
-    experiment: Experiment, dataset: Dataset | None, step_limit: int | None
-) -> Dataset:
+def _given_or_read(experiment: Experiment, dataset: Any, step_limit: int | None) -> Dataset:
     if dataset is None:
         return _read(experiment, step_limit)
+    if not isinstance(dataset, Dataset):
+        return reading.read_object(
+            dataset, experiment.columns, ignore_done=experiment.ignore_done, step_limit=step_limit
+        )
     if experiment.ignore_done:
         raise InputError(
             "Pass ignore_done where the dataset is made, since it changes the reading."
@@ -114,30 +124,14 @@ def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
             f"The dataset {source} does not exist as a file or folder, and is not a Minari id, "
             f"which ends in -vN.{minari_root.near_matches(source)}"
         )
-    return dataclasses.replace(_read_path(path, experiment, step_limit), source=source)
-
-
-def _read_path(path: Path, experiment: Experiment, step_limit: int | None) -> Dataset:
-    ignore_done, streaming = experiment.ignore_done, experiment.streaming
-    if files := ([] if minari_folder.data_folder(path) else formats.table_files(path)):
-        return reader.read(
-            path, files, experiment.columns, ignore_done=ignore_done, step_limit=step_limit
-        )
-    if experiment.columns != TableColumns():
-        raise InputError(f"TableColumns has no effect, because {path} is not a table.")
-    if folder := minari_folder.data_folder(path):
-        return minari_folder.read(folder, ignore_done=ignore_done, streaming=streaming)
-    if path.suffix.lower() in _HDF5_SUFFIXES:
-        return hdf5.read(path, ignore_done=ignore_done, step_limit=step_limit, streaming=streaming)
-    if prefix := brac_checkpoint.prefix_of(path):
-        return brac_checkpoint.read(prefix, ignore_done=ignore_done)
-    if files := trajectories.record_files(path):
-        return trajectories.read_records(files, ignore_done=ignore_done)
-    raise InputError(
-        f"{path} is not in a known format. Those are: a Minari folder, .h5 or .hdf5, .csv, .tsv, "
-        ".parquet, .jsonl, .npz, .tfrecord, a BRAC checkpoint, or a folder of tables. Save a "
-        "spreadsheet as CSV."
+    dataset = reading.read_path(
+        path,
+        experiment.columns,
+        ignore_done=experiment.ignore_done,
+        step_limit=step_limit,
+        streaming=experiment.streaming,
     )
+    return dataclasses.replace(dataset, source=source)
 
 
 def _own_environment(dataset: Dataset, experiment: Experiment) -> EnvRecipe | None:

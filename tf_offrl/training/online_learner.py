@@ -120,7 +120,8 @@ class OnlineLearner(Learner):
         before, age = self._layout.flatten(self._parts)[0], len(self._actions)
         reward, terminated, ended = self._play(actions[0])
         after = self._layout.flatten(self._parts)[0]
-        self._buffer.add(before, actions[0], reward, after, age=age, terminated=terminated)
+        stored = self._explorer.user_policy.task.actions.as_stored(actions)[0]
+        self._buffer.add(before, stored, reward, after, age=age, terminated=terminated)
         self._n_env_steps += 1
         if ended:
             self._finished_returns.append(self._return)

@@ -33,21 +33,28 @@ def run(values: flags.FlagValues) -> None:
     if values.json:
         print(json.dumps(summary))
         return
-    lengths, returns = dataset.lengths, dataset.returns
+    lengths, returns, varied = dataset.lengths, dataset.returns, summary["action_variation"]
     lines = {
         "episodes": f"{summary['episodes']:,} ({summary['terminated']:,} terminated, "
         f"{summary['truncated']:,} truncated)",
         "transitions": f"{summary['transitions']:,}",
         "length": f"{lengths.min():,} to {lengths.max():,}, median {np.median(lengths):,.0f}",
         "return": f"{returns.mean():.1f} ± {returns.std():.1f}, "
-        f"from {returns.min():.1f} to {returns.max():.1f}",
+        f"from {returns.min():.1f} to {returns.max():.1f}"
+        if dataset.has_rewards
+        else "no reward",
         "observations": dataset.observation_layout.describe(),
         "actions": dataset.action_layout.describe(),
+        "also logged": ", ".join(summary["extras"]),
+        "variation": ""
+        if varied is None
+        else f"{varied:.2f} between similar states (0 for a fixed rule, 1 for random actions)",
         "fingerprint": summary["fingerprint"],
     }
     print(experiment.dataset)
     for name, text in lines.items():
-        print(f"  {name:<14}{text}")
+        if text:
+            print(f"  {name:<14}{text}")
     for note in summary["notes"]:
         print(note)
     for warning in summary["warnings"]:

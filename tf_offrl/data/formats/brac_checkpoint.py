@@ -10,7 +10,8 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.base.files import plain_alias
 from tf_offrl.base.memory import require_memory
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import Rows, to_dataset
+from tf_offrl.data.episodes import to_dataset
+from tf_offrl.data.rows import Rows
 
 
 def prefix_of(path: Path) -> Path | None:

@@ -1,21 +1,35 @@
-"""HDF5 files in D4RL's layout and in both of d3rlpy's."""
+"""HDF5 files: which layout one has, and flat arrays with one row a step, as in D4RL."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.base.memory import require_memory
-from tf_offrl.data import cache
+from tf_offrl.data import actions, summary
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import Rows, to_dataset
+from tf_offrl.data.episodes import to_dataset
+from tf_offrl.data.formats import d3rlpy, robomimic
+from tf_offrl.data.formats.tables import reader, roles
+from tf_offrl.data.formats.tables.columns import TableColumns
+from tf_offrl.data.formats.tables.files import arrays, conventions
+from tf_offrl.data.rows import Rows
 
 D4RL_NOTE = "Read in D4RL's layout."
+_D4RL = {
+    "observation": "observations",
+    "action": "actions",
+    "reward": "rewards",
+    "terminal": "terminals",
+    "timeout": "timeouts",
+    "next_observation": "next_observations",
+}
+# With no more than these, the arrays need no sorting or cleaning, and can stay on disk.
+_STREAMED = {*_D4RL, "action_mask", "next_action_mask", "propensity"}
 
 
 @contextlib.contextmanager
@@ -30,107 +44,93 @@ def opened(path: Path) -> Iterator[h5py.File]:
         raise InputError(f"{path} is damaged or is not the HDF5 file expected: {error}") from error
 
 
-def read(
-    path: Path, *, ignore_done: bool, step_limit: int | None, streaming: bool | None = None
-) -> Dataset:
+def read(path: Path, settings: TableColumns, *, streaming: bool | None, **options: Any) -> Dataset:
     with opened(path) as file:
-        if "num_episodes" in file:
-            rows, note = _d3rlpy_2(file, path, streaming), "Read in d3rlpy 2's layout."
-        elif "episode_terminals" in file:
-            rows, note = _d3rlpy_1(file, path, streaming), "Read in d3rlpy 1's layout."
-        else:
-            rows, note = _d4rl(file, path), D4RL_NOTE
-        dataset = to_dataset(
-            rows, str(path), ignore_done=ignore_done, step_limit=step_limit, streaming=streaming
+        if d3rlpy.holds(file):
+            return d3rlpy.read(file, settings, streaming=streaming, **options)
+        if robomimic.holds(file):
+            return robomimic.read(file, settings, streaming=streaming, **options)
+        return _read_flat(arrays.hdf5_arrays(file), str(path), settings, streaming, options)
+
+
+def _read_flat(
+    stored: Mapping[str, Any],
+    title: str,
+    settings: TableColumns,
+    streaming: bool | None,
+    options: dict[str, Any],
+) -> Dataset:
+    named, note, warning = conventions.translate(stored, title, settings)
+    if settings.as_in_1_0:
+        found = {role: [name] for role, name in _D4RL.items() if name in named}
+    else:
+        found = roles.find_roles(list(named), settings, title)
+    if settings.time is None and "episode" not in found and settings.max_gap is None:
+        found.pop("time", None)  # Arrays are in order already.
+    is_d4rl = not note and {"observations", "actions", "rewards", "terminals"} <= set(named)
+    notes = [D4RL_NOTE] if is_d4rl else []
+    if not _can_stream(named, found, settings):
+        if settings.action_type is None and named[found["action"][0]].dtype.kind == "f":
+            settings = dataclasses.replace(settings, action_type="continuous")
+        sheet = arrays.sheet_of(title, stored, settings)
+        dataset = reader.read(title, [lambda: [sheet]], settings, **options)
+        return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
+
+    def array(role: str) -> Any:
+        group = {name.rpartition("/")[2]: named[name] for name in found.get(role, ())}
+        return group if len(group) > 1 else next(iter(group.values()), None)
+
+    extras = {role: array(role) for role in _STREAMED - set(_D4RL)}
+    rows = Rows(*map(array, _D4RL), **extras)
+    flag = found.get("terminal", [""])[0]
+    is_done = roles.squash(flag) in ("done", "dones")
+    if is_done and rows.timeouts is not None:  # Such a flag is set at time limits too.
+        rows.timeouts_win = True
+    layout = None
+    if settings.action_type:
+        rows.actions, layout = actions.retyped(
+            rows.actions, settings.action_type == "discrete", title
         )
-    return dataclasses.replace(dataset, notes=(note, *dataset.notes))
-
-
-def _d4rl(file: h5py.File, path: Path) -> Rows:
-    required = _arrays(file, path, "observations", "actions", "rewards", "terminals")
-    return Rows(*required, file.get("timeouts"), file.get("next_observations"))  # type: ignore[call-arg]
-
-
-def _d3rlpy_1(file: h5py.File, path: Path, streaming: bool | None) -> Rows:
-    names = ("observations", "actions", "rewards", "terminals", "episode_terminals")
-    observations, actions, rewards, terminals, ends = _arrays(file, path, *names)
-    require_memory(8 * (terminals.size + ends.size), f"{path}: its end flags")
-    if terminals.size != ends.size:
-        raise InputError(
-            f"{path}: terminals has {terminals.size:,} rows, but episode_terminals "
-            f"has {ends.size:,}."
+    dataset = to_dataset(
+        rows,
+        title,
+        action_layout=layout,
+        streaming=streaming,
+        drop_resets=not settings.as_in_1_0,
+        **options,
+    )
+    notes += [note] * bool(note) + roles.describe(found, list(named))
+    if not settings.action_type and rows.actions.dtype.kind in "biu":
+        notes += actions.notes_on_switches(dataset.actions)
+    lone_done = flag if is_done and rows.timeouts is None and not options["ignore_done"] else None
+    warnings = [warning] * bool(warning) + summary.ending_warnings(dataset, lone_done)
+    per_step = [name for name in named if named[name].shape[:1] == (len(rows.actions),)]
+    if unused := roles.unused_marks([name for name in per_step if "/" not in name], found):
+        warnings.append(
+            f"These ignored arrays look like ids or end flags: {roles.listed(unused)}. If one "
+            "marks episodes, name it in TableColumns.episode, terminal or timeout."
         )
-    if "discrete_action" in file:
-        actions = _typed(actions, discrete=bool(file["discrete_action"][()]))
-    ends = ends[:].reshape(-1)
-    if _has_channels_first(observations):
-        on_disk = cache.needs_disk(2 * observations.size, f"{path}: its images", streaming)
-        observations = np.moveaxis(_joined([observations], on_disk), 1, -1)
-    # Only an episode's last row counts: the stock CartPole file flags its last two.
-    return Rows(observations, actions, rewards, terminals[:].reshape(-1) * ends, ends)
+    return dataclasses.replace(
+        dataset,
+        notes=(*notes, *dataset.notes),
+        reader_warnings=(*warnings, *dataset.reader_warnings),
+    )
 
 
-def _d3rlpy_2(file: h5py.File, path: Path, streaming: bool | None) -> Rows:
-    n_episodes = int(file["num_episodes"][()])
-    if n_episodes < 1:
-        raise InputError(f"{path} holds no episodes.")
-    n_parts = 0
-    while f"observations_0_{n_parts}" in file or f"observations_{n_parts}_0" in file:
-        n_parts += 1
-    episodes, n_bytes = [], 0
-    for episode in range(n_episodes):
-        observed = [f"observations_{episode}_{part}" for part in range(n_parts)]
-        names = [
-            *(observed or [f"observations_{episode}"]),
-            f"actions_{episode}",
-            f"rewards_{episode}",
-        ]
-        stored = _arrays(file, path, *names)
-        if len({len(array) for array in stored}) > 1 or not len(stored[0]):
-            counts = ", ".join(f"{n} {len(a):,}" for n, a in zip(names, stored, strict=True))
-            raise InputError(f"{path}: an episode's arrays need equal, non-zero lengths: {counts}.")
-        n_bytes += sum(array.nbytes for array in stored)
-        episodes.append(stored)
-    on_disk = cache.needs_disk(2 * n_bytes, f"{path}: its arrays", streaming)
-    *parts, actions, rewards = (_joined(column, on_disk) for column in zip(*episodes, strict=True))
-    last_rows = np.cumsum([len(episode[0]) for episode in episodes]) - 1
-    terminals, ends = np.zeros((2, len(rewards)), bool)
-    ends[last_rows] = True
-    terminals[last_rows] = [bool(file[f"terminated_{i}"][()]) for i in range(n_episodes)]
-    # No spaces are stored. d3rlpy itself takes a single column of whole numbers for choices.
-    discrete = actions[0].size == 1 and bool(np.all(actions == np.round(actions)))
-    observations: Any = tuple(parts) if n_parts else parts[0]
-    if not n_parts and _has_channels_first(observations):
-        observations = np.moveaxis(observations, 1, -1)
-    return Rows(observations, _typed(actions, discrete=discrete), rewards, terminals, ends)
-
-
-def _arrays(file: h5py.File, path: Path, *names: str) -> list[Any]:
-    for name in names:
-        if name not in file:
-            held = ", ".join(list(file)[:12]) or "nothing"
-            raise InputError(f"{path} has no array {name!r}. It holds: {held}.")
-    return [file[name] for name in names]
-
-
-def _joined(pieces: Sequence[Any], on_disk: bool) -> np.ndarray:
-    row_shape = pieces[0].shape[1:]
-    if any(piece.dtype.kind not in "biuf" or piece.shape[1:] != row_shape for piece in pieces):
-        raise ValueError(f"{pieces[0].name} and its like are not numbers in rows of one shape")
-    return cache.joined(pieces, on_disk)
-
-
-def _typed(actions: Any, *, discrete: bool) -> Any:
-    if not discrete and actions.dtype.kind == "f":
-        return actions
-    require_memory(16 * actions.size, "The actions")
-    actions = actions[:]
-    if not np.isfinite(actions).all():
-        return actions  # Validation names the row.
-    return actions.astype(np.int64 if discrete else np.float32)
-
-
-def _has_channels_first(observations: Any) -> bool:
-    """d3rlpy stores images as (channels, height, width)."""
-    shape = observations.shape
-    return observations.dtype == np.uint8 and len(shape) == 4 and shape[1] < min(shape[2:])
+def _can_stream(named: Mapping[str, Any], found: roles.Roles, settings: TableColumns) -> bool:
+    if not set(found) <= _STREAMED or not settings.changed() <= {
+        *_STREAMED,
+        "action_type",
+        "time",
+        "episode",
+    }:
+        return False
+    for role, names in found.items():
+        group = [named[name] for name in names]
+        if any(array.dtype.kind in "OSU" for array in group):
+            return False
+        # Several single columns are a table's, and several arrays are the parts of a Dict.
+        is_dict = role.endswith("observation") and all("/" in name for name in names)
+        if len(group) > 1 and not (is_dict and any(math.prod(a.shape[1:]) > 1 for a in group)):
+            return False
+    return True

@@ -18,6 +18,7 @@ def dataset_fields(metadata: dict[str, Any]) -> dict[str, Any]:
     listed = metadata.get("requirements")
     requirements = tuple(map(str, listed)) if isinstance(listed, list) else ()
     warnings = tuple(filter(None, map(_unmet, requirements))) if spec else ()
+    warnings += _differences(metadata.get("env_spec"), metadata.get("eval_env_spec"))
     return {"env_spec": spec, "env_requirements": requirements, "reader_warnings": warnings}
 
 
@@ -38,6 +39,19 @@ def spec_for_minari(spec: str) -> str:
     known = {field.name for field in dataclasses.fields(EnvSpec) if field.init}
     kept = {name: value for name, value in entries.items() if name in known}
     return json.dumps({"additional_wrappers": [], **kept})
+
+
+def _differences(logged: str | None, evaluated: str | None) -> tuple[str, ...]:
+    if not logged or not evaluated:
+        return ()
+    first, second = (json.loads(spec).get("kwargs") or {} for spec in (logged, evaluated))
+    names = [name for name in first | second if first.get(name) != second.get(name)]
+    if not (names := [name for name in names if name != "render_mode"]):
+        return ()
+    return (
+        "The evaluation environment's arguments differ from those that the data was logged with: "
+        f"{', '.join(names)}. Check that it is the same task, or choose one with --env_name.",
+    )
 
 
 def _unmet(text: str) -> str | None:

@@ -32,7 +32,9 @@ def folder_of(dataset_id: str) -> Path:
 
 
 def exists(dataset_id: str) -> bool:
-    return (folder_of(dataset_id) / "data" / "metadata.json").is_file()
+    data = folder_of(dataset_id) / "data"
+    # Minari 0.4 kept the metadata inside the HDF5 file.
+    return (data / "metadata.json").is_file() or (data / "main_data.hdf5").is_file()
 
 
 def near_matches(text: str) -> str:

@@ -17,6 +17,7 @@ from minari.namespace import NAMESPACE_METADATA_FILENAME
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError, cannot_write, first_line
+from tf_offrl.data import extras
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.formats import minari_env, minari_root
 
@@ -116,6 +117,7 @@ def _store(dataset: Dataset, data: Path, dataset_id: str, description: str) -> N
 
 
 def _metadata(dataset: Dataset, dataset_id: str, description: str) -> dict[str, object]:
+    encoding = dataset.observation_layout.encoding
     metadata: dict[str, object] = {
         "dataset_id": dataset_id,
         "minari_version": minari.__version__,
@@ -124,6 +126,8 @@ def _metadata(dataset: Dataset, dataset_id: str, description: str) -> dict[str, 
             "observation_names": dataset.observation_layout.names,
             "actions": dataclasses.asdict(dataset.action_layout),
             "env_spec": dataset.env_spec,
+            "encoding": encoding and dataclasses.asdict(encoding),
+            "has_rewards": dataset.has_rewards,
         },
     }
     if dataset.env_spec:
@@ -139,7 +143,7 @@ def _episodes(dataset: Dataset) -> Iterator[EpisodeBuffer]:
     layout = dataset.action_layout
     for index, (start, length) in enumerate(zip(dataset.starts, dataset.lengths, strict=True)):
         frames = dataset.observations[start + index : start + index + length + 1]
-        actions = dataset.actions[start : start + length].reshape(length, *layout.shape)
+        actions = layout.as_given(dataset.actions[start : start + length])
         is_last = np.arange(length) == length - 1
         yield EpisodeBuffer(
             id=index,
@@ -148,4 +152,5 @@ def _episodes(dataset: Dataset) -> Iterator[EpisodeBuffer]:
             rewards=dataset.rewards[start : start + length],
             terminations=is_last & dataset.terminated[index],
             truncations=is_last & ~dataset.terminated[index],
+            infos=extras.to_infos(dataset.extras, slice(start, start + length)),
         )

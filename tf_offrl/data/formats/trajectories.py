@@ -9,8 +9,9 @@ import numpy as np
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.tf_agents_import import import_tf_agents
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import Rows, to_dataset
-from tf_offrl.data.formats.tables.columns import natural_order
+from tf_offrl.data.episodes import to_dataset
+from tf_offrl.data.formats.tables.roles import natural_order
+from tf_offrl.data.rows import Rows
 
 _LAST = 2  # StepType.LAST
 

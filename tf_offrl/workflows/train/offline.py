@@ -5,11 +5,10 @@ from typing import Any
 
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.summary import introduce
 from tf_offrl.runs import resume
 from tf_offrl.runs.run import Run
-from tf_offrl.runs.sources import prepare_data
+from tf_offrl.runs.sources import prepare_data, split_source
 from tf_offrl.training.learner import Learner
 from tf_offrl.workflows.train import multi_worker, run_setup
 from tf_offrl.workflows.train.agent_setup import assemble, begin, choose_devices
@@ -17,7 +16,7 @@ from tf_offrl.workflows.train.agent_setup import assemble, begin, choose_devices
 
 def train(
     agent: AgentSettings,
-    dataset: Dataset | str | os.PathLike[str],
+    dataset: Any,
     root_dir: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,
@@ -25,20 +24,21 @@ def train(
 ) -> Run | Any:
     """Trains `agent`, or resumes it if `root_dir` holds a checkpoint and not `overwrite`.
 
+    `dataset` is a `Dataset`, or anything that `load_dataset` takes.
     `settings` are the other fields of gin's Experiment, such as `seed` and `callbacks`.
     With several workers, all but the chief return None.
     """
-    given = dataset if isinstance(dataset, Dataset) else None
+    name, given = split_source(dataset)
     settings |= {
         "agent": agent,
-        "dataset": given.source if given else dataset,
+        "dataset": name,
         "root_dir": root_dir,
     }
     return run_offline(Experiment(**settings), given, overwrite=overwrite)
 
 
 def run_offline(
-    experiment: Experiment, dataset: Dataset | None = None, *, overwrite: bool = False
+    experiment: Experiment, dataset: Any = None, *, overwrite: bool = False
 ) -> Run | None:
     if experiment.strategy == "multi_worker":
         return multi_worker.run(experiment, dataset, overwrite=overwrite)

@@ -1,161 +1,242 @@
-"""From a sheet's cells to an array for each part of a step."""
+"""From a sheet's cells to arrays. What is wrong with a cell is judged once its episode is known."""
 
 import dataclasses
+import re
+import unicodedata
+from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tf_offrl.base.errors import InputError
+from tf_offrl.core import features
 from tf_offrl.data.formats.tables import numbers, times
-from tf_offrl.data.formats.tables.columns import Roles, TableColumns
-from tf_offrl.data.formats.tables.sheet import Column, Sheet
+from tf_offrl.data.formats.tables.columns import TableColumns
+from tf_offrl.data.formats.tables.files.sheet import Column, Sheet
+from tf_offrl.data.formats.tables.roles import Header, Roles
 
-_FLAGS = ("terminal", "timeout", "episode_start")
+FLAGS = ("terminal", "timeout", "episode_start", "episode_end")
+_KEYS = ("episode", "stream", "unused")
 _LARGEST = float(np.finfo(np.float32).max)
+_SAMPLE = 2_000
+# Amounts with a unit or a sign attached, such as "45%", are bad numbers and not categories.
+_AMOUNT = re.compile(r"[^\w<>]{0,2}\d[\d.,' ]*(e[-+]?\d+)?[^\d+]{0,5}$|[\[(]\W*\d.*[\])]$", re.I)
 
 
 @dataclasses.dataclass
-class Cells:
-    """`time` has a column for each way of reading it. `bad` marks the rows to drop."""
+class Series:
+    """One column's numbers, with NaN where there is none, or its texts, with "" for none.
 
-    arrays: dict[str, np.ndarray]
-    bad: np.ndarray
-    names: dict[str, tuple[str, ...]]
-    has_dates: bool = False
-    first_problem: str | None = None
+    `garbled` marks cells that hold something, though not a value.
+    """
+
+    name: str
+    values: np.ndarray
+    garbled: np.ndarray
+
+    @property
+    def is_text(self) -> bool:
+        return self.values.dtype == object
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.values.reshape(len(self.values), -1)
+
+    def absent(self) -> np.ndarray:
+        """For each row, whether any of it has no value."""
+        if self.is_text:
+            return self.values == ""
+        return np.isnan(self.rows).any(axis=1) if self.values.dtype.kind == "f" else self.garbled
 
 
-def read_cells(sheet: Sheet, roles: Roles, settings: TableColumns) -> Cells:
-    columns = {name: sheet.column(name) for names in roles.values() for name in names}
-    n_rows = len(columns[roles["reward"][0]])
-    for name, column in columns.items():
-        if len(column) != n_rows:
+Parts = dict[str, list[Series]]
+
+
+def read_cells(
+    sheet: Sheet, roles: Roles, settings: TableColumns, as_text: Collection[tuple[str, int]] = ()
+) -> tuple[Parts, bool]:
+    """The columns of each role, and whether the times are dates. Empty if there are no rows.
+
+    `as_text` holds the roles and positions of columns that other shards have shown to be text.
+    """
+    names = list(dict.fromkeys(name for columns in roles.values() for name in columns))
+    columns = dict(zip(names, sheet.read(names), strict=True))
+    first = roles.get("reward", roles["action"])[0]
+    n_rows = len(columns[first])
+    for name in names:
+        if len(columns[name]) != n_rows and name in roles.get("unused", ()):
+            columns[name] = np.zeros(n_rows)
+        elif len(columns[name]) != n_rows:
             raise InputError(
-                f"{sheet.path}: {name} has {len(column):,} rows, but {roles['reward'][0]} has "
+                f"{sheet.title}: {name} has {len(columns[name]):,} rows, but {first} has "
                 f"{n_rows:,}. Every array needs one row a step."
             )
-    numeric = {
-        name: column for name, column in columns.items() if name not in roles.get("episode", ())
+    if not n_rows:
+        return {}, False
+    numeric = {name: columns[name] for role in roles if role not in _KEYS for name in roles[role]}
+    reader = _Reader(
+        sheet,
+        roles,
+        settings,
+        numbers.find_decimal_mark(sheet, numeric) if not settings.decimal else settings.decimal,
+    )
+    parts = {
+        role: [
+            reader.read(role, name, columns[name], (role, index) in as_text)
+            for index, name in enumerate(roles[role])
+        ]
+        for role in roles
     }
-    decimal = settings.decimal or numbers.find_decimal_mark(sheet, numeric)
-    reader = _Reader(sheet, columns, decimal, settings, Cells({}, np.zeros(n_rows, bool), {}))
-    for role in sorted(roles, key=lambda role: role == "next_observation"):  # It needs the flags.
-        reader.read(role, roles[role])
-    return reader.cells
+    return parts, reader.has_dates
 
 
-@dataclasses.dataclass
+def distinct(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The different texts, and each row's index among them."""
+    encoded = pa.array(texts, pa.large_string()).dictionary_encode()
+    return encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
+
+
 class _Reader:
-    sheet: Sheet
-    columns: dict[str, Column]
-    decimal: str
-    settings: TableColumns
-    cells: Cells
-
-    def read(self, role: str, names: list[str]) -> None:
-        special = {"episode": self._episodes, "time": self._times}
-        if role in special:
-            self.cells.arrays[role] = special[role](names[0])
-            return
-        parts = [numbers.to_numbers(self.columns[name], self.decimal) for name in names]
-        if role == "action" and self._holds_labels(names, parts[0]):
-            self.cells.arrays[role], self.cells.names[role] = (
-                self._texts(names[0], "a label", True),
-                (names[0],),
-            )
-            return
-        for name, part in zip(names, parts, strict=True):
-            self._check(role, name, part.reshape(len(part), -1))
-        if role in ("reward", *_FLAGS):
-            self.cells.arrays[role] = (
-                parts[0].reshape(-1) if role == "reward" else parts[0].reshape(-1) == 1
-            )
-            return
-        flat = [part.reshape(len(part), -1) for part in parts]
-        self.cells.names[role] = tuple(
-            name if part.shape[1] == 1 else f"{name}[{index}]"
-            for name, part in zip(names, flat, strict=True)
-            for index in range(part.shape[1])
-        )
-        joined = parts[0] if len(parts) == 1 and parts[0].ndim > 1 else np.concatenate(flat, axis=1)
-        with np.errstate(over="ignore"):
-            self.cells.arrays[role] = (
-                joined if joined.dtype == np.uint8 else joined.astype(np.float32)
-            )
-
-    def _check(self, role: str, name: str, values: np.ndarray) -> None:
-        if values.shape[1] == 0 or (values.shape[1] != 1 and role in ("reward", *_FLAGS)):
+    def __init__(self, sheet: Sheet, roles: Roles, settings: TableColumns, decimal: str) -> None:
+        self.sheet, self.roles, self.settings, self.decimal = sheet, roles, settings, decimal
+        self.has_dates = False
+        self.none_garbled = np.zeros(0, bool)
+        self.missing_texts = set(map(features.category, settings.missing))
+        missing = pa.array(list(map(str, settings.missing)), pa.large_string())
+        self.missing_numbers = numbers.to_numbers(missing, ".").ravel()
+        header = Header(sheet.names, sheet.title)
+        self.categorical = {
+            name for given in settings.categorical for name in header.require(given, "categorical")
+        }
+        if strays := sorted(self.categorical - set(roles["observation"])):
             raise InputError(
-                f"{self.sheet.place(0, name)}: the {role} cannot be {values.shape[1]} numbers."
+                f"TableColumns.categorical names {strays[0]!r}, which is not in the observation. "
+                "Add it to TableColumns.observation."
             )
-        if role in _FLAGS:
-            self._refuse(name, ~np.isin(values[:, 0], (0, 1)), "true or false")
-            return
-        bad = ~(np.abs(values) <= _LARGEST).all(axis=1)
-        if role == "next_observation" and "terminal" in self.cells.arrays:
-            bad &= ~self.cells.arrays["terminal"]  # Nothing follows a termination.
-        self._refuse(
-            name,
-            bad,
-            "a number" if values.shape[1] == 1 else f"a list of {values.shape[1]} numbers",
-        )
+        pairs = zip(roles["observation"], roles.get("next_observation", ()), strict=False)
+        self.categorical |= {later for name, later in pairs if name in self.categorical}
 
-    def _holds_labels(self, names: list[str], as_numbers: np.ndarray) -> bool:
-        if len(names) > 1 or as_numbers.ndim > 1 or self.settings.action_type == "continuous":
+    def read(self, role: str, name: str, column: Column, as_text: bool) -> Series:
+        if len(self.none_garbled) != len(column):
+            self.none_garbled = np.broadcast_to(False, len(column))
+        if role == "time":
+            found, self.has_dates = times.readings(column, self.decimal, self.settings.day_first)
+            return Series(name, found, self._garbled(column, np.isnan(found).all(axis=1)))
+        if role in _KEYS:
+            return self._texts(name, column, _label, required=role != "unused")
+        if name in self.categorical and role in ("observation", "next_observation"):
+            return self._texts(name, column, self._category)
+        values = numbers.to_numbers(column, self.decimal)
+        if role.endswith("action_mask") and len(self.roles[role]) == 1:
+            if as_text or not _are_flags(name, values):
+                return self._texts(name, column, _label)
+        elif role == "action" and (as_text or self._holds_labels(column, values)):
+            return self._texts(name, column, self._action_label)
+        elif role in ("observation", "next_observation", "formula"):
+            if as_text or self._holds_categories(column, values):
+                return self._texts(name, column, self._category)
+        return self._numbers(role, name, column, values)
+
+    def _numbers(self, role: str, name: str, column: Column, values: np.ndarray) -> Series:
+        width = values[0].size
+        if width == 0 or (width != 1 and role in ("reward", *FLAGS)):
+            raise InputError(f"{self.sheet.place(0, name)}: the {role} cannot be {width} numbers.")
+        rows = values.reshape(len(values), -1)
+        garbled = self.none_garbled
+        if values.dtype.kind == "f" and not np.abs([rows.min(), rows.max()]).max() <= _LARGEST:
+            garbled = self._garbled(column, np.isnan(rows).all(axis=1))
+            garbled |= (np.abs(rows) > np.float64(_LARGEST)).any(axis=1)
+        if role in FLAGS:
+            garbled = garbled | ~(np.isin(rows[:, 0], (0, 1)) | np.isnan(rows[:, 0]))
+        unknown = np.broadcast_to(garbled[:, None], rows.shape)
+        if len(self.missing_numbers) and role not in FLAGS and not role.endswith("mask"):
+            sentinels = self.missing_numbers.astype(rows.dtype if rows.dtype.kind == "f" else float)
+            unknown = unknown | np.isin(rows, sentinels)
+        if unknown.any():
+            values = np.where(unknown, np.nan, rows).reshape(values.shape)
+        return Series(name, values, garbled)
+
+    def _garbled(self, column: Column, no_value: np.ndarray) -> np.ndarray:
+        """Which of the cells with no value are more than blank."""
+        if isinstance(column, np.ndarray):
+            return no_value & (column.dtype.kind not in "fmM")
+        if not numbers.is_text(column):
+            is_plain = pa.types.is_floating(column.type) or pa.types.is_null(column.type)
+            return no_value & np.asarray(column.is_valid()) & (not is_plain)
+        garbled = no_value.copy()
+        if no_value.any():
+            texts = _mapped(column.filter(pa.array(no_value)), self._category)
+            garbled[no_value] = [text.lower() not in features.NO_NUMBER for text in texts]
+        return garbled
+
+    def _holds_labels(self, column: Column, values: np.ndarray) -> bool:
+        settings, unread = self.settings, np.isnan(values)
+        if values.ndim > 1 or settings.action_type == "continuous":
             return False
-        column = self.columns[names[0]]
+        if not settings.as_in_1_0 and (np.abs(values) >= 2**53).any():  # A float would merge them.
+            return bool(np.nanmin(np.abs(values)) >= 2**31 and np.nanmax(np.abs(values)) < 2**64)
         if not numbers.is_text(column):
             return False
-        if self.settings.action_type == "discrete":
-            return bool(np.isnan(as_numbers).any())
-        # Amounts with a unit or a sign attached, such as "45%", are bad numbers and not labels.
-        wordy = pc.match_substring_regex(column, r"^\s*\pL").fill_null(False)
-        return bool((np.asarray(wordy) & np.isnan(as_numbers)).mean() > 0.5)
+        if settings.as_in_1_0 and numbers.is_printed(column):
+            return True
+        garbled = self._garbled(column, unread)
+        if settings.action_type == "discrete" or not garbled.any():
+            return bool(garbled.any())
+        wordy = np.asarray(pc.match_substring_regex(column, r"^\s*\pL").fill_null(False))
+        # Blank cells are not counted, and "none" is more likely a label than a missing number.
+        return bool((wordy & unread).sum() > (garbled | ~unread | wordy).sum() / 2)
 
-    def _texts(self, name: str, kind: str, droppable: bool) -> np.ndarray:
-        column = self.columns[name]
+    def _holds_categories(self, column: Column, values: np.ndarray) -> bool:
+        if not numbers.is_text(column) or values.ndim > 1:
+            return False
+        if not self._garbled(column, np.isnan(values)).any():
+            return False
+        filled = column.filter(pc.not_equal(column, ""))
+        sample = filled.take(np.arange(0, len(filled), 1 + len(filled) // _SAMPLE))
+        texts = [text for text in _mapped(sample, self._category) if text]
+        return 3 * sum(bool(_AMOUNT.match(text)) for text in texts) < len(texts)
+
+    def _category(self, text: str) -> str:
+        return "" if (name := features.category(text)) in self.missing_texts else name
+
+    def _action_label(self, text: str) -> str:
+        return "" if features.category(text) in self.missing_texts else _label(text)
+
+    def _texts(
+        self, name: str, column: Column, spell: Callable[[str], str], required: bool = True
+    ) -> Series:
         if isinstance(column, np.ndarray):
-            column = pa.array(column.reshape(len(column), -1)[:, 0])
+            single = column.size == len(column)
+            column = pa.array(column.ravel()) if single else pa.array(map(str, column.tolist()))
+        if pa.types.is_nested(column.type):
+            column = pa.array([None if c is None else str(c) for c in column.to_pylist()], "string")
         try:
-            text = pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")
+            text = column.cast(pa.large_string())
         except pa.ArrowException:
-            raise InputError(f"{self.sheet.place(0, name)}: {column.type} is not {kind}.") from None
-        self._refuse(
-            name,
-            np.asarray(pc.is_in(text, pa.array(["", "nan", "NaN"], text.type))),
-            kind,
-            droppable,
-        )
-        encoded = text.dictionary_encode()
-        return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices]
+            if required:
+                raise InputError(
+                    f"{self.sheet.place(0, name)}: {column.type} cannot be read as text."
+                ) from None
+            text = pa.nulls(len(column), pa.large_string())
+        return Series(name, _mapped(text, spell), self.none_garbled)
 
-    def _episodes(self, name: str) -> np.ndarray:
-        return self._texts(name, "an episode's name", False)
 
-    def _times(self, name: str) -> np.ndarray:
-        found, self.cells.has_dates = times.readings(
-            self.columns[name], self.decimal, self.settings.day_first
-        )
-        first = found[0].reshape(len(found[0]), -1)
-        self._refuse(
-            name,
-            ~np.isfinite(first).all(axis=1) | (first.shape[1] != 1),
-            "a step number or a time",
-            False,
-        )
-        return np.stack([found[0].ravel(), found[-1].ravel()], axis=1)
+def _mapped(text: pa.Array, function: Callable[[str], Any]) -> np.ndarray:
+    encoded = text.fill_null("").dictionary_encode()
+    found = np.array(list(map(function, encoded.dictionary.to_pylist())), object)
+    return found[np.asarray(encoded.indices)]
 
-    def _refuse(self, name: str, bad: np.ndarray, kind: str, droppable: bool = True) -> None:
-        if not bad.any():
-            return
-        row, column = int(bad.argmax()), self.columns[name]
-        cell = column[row] if isinstance(column, np.ndarray) else column[row].as_py()
-        shown = "an empty cell" if cell is None or str(cell) == "" else f'"{str(cell)[:60]}"'
-        problem = f"{self.sheet.place(row, name)}: {shown} is not {kind}"
-        if not droppable:
-            raise InputError(f"{problem}. Fix the cell.")
-        if self.settings.on_bad_rows == "error":
-            raise InputError(f"{problem}. Fix the cell, or set TableColumns.on_bad_rows='drop'.")
-        self.cells.bad |= bad
-        self.cells.first_problem = self.cells.first_problem or problem
+
+def _label(text: str) -> str:
+    text = unicodedata.normalize("NFC", text).strip()
+    return "" if text in ("nan", "NaN") else text
+
+
+def _are_flags(name: str, values: np.ndarray) -> bool:
+    """Whether a column holds a flag for each choice, rather than a list of the allowed ones."""
+    rows = values.reshape(len(values), -1)
+    if rows.shape[1] < 2 or not np.isin(rows, (0, 1)).all():
+        return False
+    return "mask" in name.lower() or rows.shape[1] > 2 or bool((rows[:, 0] == rows[:, 1]).any())

@@ -1,5 +1,6 @@
 """Reading cells as numbers and flags. A cell that is not one becomes NaN."""
 
+import contextlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,11 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.data.formats.tables.sheet import Column, Sheet
+from tf_offrl.base.memory import require_memory
+from tf_offrl.core.features import FALSE_WORDS, TRUE_WORDS
+from tf_offrl.data.formats.tables.files.sheet import Column, Sheet
 
-_TRUE = ["true", "t", "yes", "y", "wahr", "vrai", "verdadero", "vero", "waar"]
-_FALSE = ["false", "f", "no", "n", "falsch", "faux", "falso", "onwaar"]
 _SPACES = " '\u00a0\u2009\u202f\u2019"
+# What printing adds to a number: tensor([0.25]), np.float32(0.25), array([1], dtype=int32).
+_PRINTED = r"(?i)(tensor|array|\bnp\.\w+)[(:]|^np\.(True|False)_$"
+_WRAPPING = (
+    r"shape=\([^)]*\)|(dtype|device|grad_fn|requires_grad)=[^,)\s]*|[A-Za-z][\w.]*\("
+    r"|<tf\.Tensor:|numpy=|np\.|[>_]"
+)
 
 
 def _pattern(decimal: str) -> str:
@@ -28,26 +35,22 @@ def is_text(column: Column) -> bool:
 
 def find_decimal_mark(sheet: Sheet, columns: Mapping[str, Column]) -> str:
     """One mark for the whole file, from the cells that only one mark can explain."""
-    texts = {name: column for name, column in columns.items() if is_text(column)}
-    has_commas = any(pc.any(pc.match_substring(column, ",")).as_py() for column in texts.values())
-    if not has_commas and sheet.separator != ";":
+    names = [name for name, column in columns.items() if is_text(column)]
+    cells = pa.chunked_array([columns[name].cast("large_string") for name in names], "large_string")
+    if sheet.separator != ";" and not pc.any(pc.match_substring(cells, ",")).as_py():
         return "."
-    votes, doubtful = {".": 0, ",": 0}, None
-    for name, column in texts.items():
-        fits = {mark: _mask(pc.match_substring_regex(column, _pattern(mark))) for mark in votes}
-        votes["."] += int((fits["."] & ~fits[","]).sum())
-        votes[","] += int((fits[","] & ~fits["."]).sum())
-        either = np.flatnonzero(
-            fits["."] & fits[","] & _mask(pc.match_substring_regex(column, "[.,]"))
-        )
-        if len(either) and doubtful is None:
-            doubtful = f'{sheet.place(int(either[0]), name)}: "{column[int(either[0])]}"'
-    if doubtful and not any(votes.values()):
+    point, comma, marked = (
+        _mask(pc.match_substring_regex(cells, pattern))
+        for pattern in (_pattern("."), _pattern(","), "[.,]")
+    )
+    if (point == comma).all() and len(doubtful := np.flatnonzero(point & marked)):
+        index, row = divmod(int(doubtful[0]), len(cells) // len(names))
         raise InputError(
-            f"{doubtful} could have a decimal mark or a thousands separator, and no other cell "
-            "settles it. Set TableColumns.decimal to '.' or ','."
+            f'{sheet.place(row, names[index])}: "{cells[int(doubtful[0])]}" could have a decimal '
+            "mark or a thousands separator, and no other cell settles it. Set "
+            "TableColumns.decimal to '.' or ','."
         )
-    return max(votes, key=lambda mark: votes[mark])
+    return "," if (comma & ~point).sum() > (point & ~comma).sum() else "."
 
 
 def to_numbers(column: Column, decimal: str) -> np.ndarray:
@@ -55,12 +58,7 @@ def to_numbers(column: Column, decimal: str) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return column if column.dtype.kind in "biuf" else np.full(len(column), np.nan)
     if is_text(column):
-        column = pc.utf8_trim_whitespace(column)
-        is_list = pc.match_substring_regex(column[:100], r"^\[|^\(.*,[\s)]")
-        if not (len(column) and _mask(is_list).mean() > 0.5):
-            return _parse(column, decimal)
-        entries = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r"[\[\](),;\s]+", " "))
-        column, decimal = pc.split_pattern(entries, " "), "."
+        return _from_text(column, decimal)
     if hasattr(column, "value_lengths") or pa.types.is_fixed_size_list(column.type):
         return _vectors(column, decimal)
     try:
@@ -69,11 +67,35 @@ def to_numbers(column: Column, decimal: str) -> np.ndarray:
         return np.full(len(column), np.nan)
 
 
+def _from_text(column: pa.Array, decimal: str) -> np.ndarray:
+    if decimal == ".":
+        with contextlib.suppress(pa.ArrowInvalid):
+            return np.asarray(pc.cast(column, pa.float64()).fill_null(np.nan))
+    column = pc.utf8_trim_whitespace(column)
+    if is_printed(column):
+        values = _lists(pc.replace_substring_regex(column, _WRAPPING, " "))
+        return values.reshape(-1) if values.size == len(values) else values
+    filled = column.filter(pc.not_equal(column, ""))[:100]
+    if len(filled) and _mask(pc.match_substring_regex(filled, r"^\[|^\(.*,[\s)]")).mean() > 0.5:
+        return _lists(column)
+    return _parse(column, decimal)
+
+
+def is_printed(column: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, _PRINTED)).as_py())
+
+
+def _lists(column: pa.Array) -> np.ndarray:
+    entries = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r"[\[\](),;\s]+", " "))
+    return _vectors(pc.split_pattern(pc.if_else(pc.equal(entries, ""), None, entries), " "), ".")
+
+
 def _vectors(column: pa.Array, decimal: str) -> np.ndarray:
     lengths = np.asarray(pc.list_value_length(column).fill_null(0))
-    width = int(np.bincount(lengths, minlength=1).argmax())
-    if width == 0:
+    if not lengths.any():
         return np.full(len(column), np.nan)
+    width = int(np.bincount(lengths[lengths > 0]).argmax())
+    require_memory(8 * len(column) * width, f"{len(column):,} lists of {width:,} numbers")
     whole = lengths == width
     entries = to_numbers(pc.list_flatten(column.filter(pa.array(whole))), decimal)
     vectors = np.full((len(column), width, *entries.shape[1:]), np.nan)
@@ -82,11 +104,6 @@ def _vectors(column: pa.Array, decimal: str) -> np.ndarray:
 
 
 def _parse(column: pa.Array, decimal: str) -> np.ndarray:
-    if decimal == ".":
-        try:
-            return np.asarray(pc.cast(column, pa.float64()).fill_null(np.nan))
-        except pa.ArrowInvalid:
-            pass
     other = "," if decimal == "." else "."
     # Accounting formats write a negative number in brackets, or with its minus last.
     plain = pc.replace_substring_regex(
@@ -98,8 +115,8 @@ def _parse(column: pa.Array, decimal: str) -> np.ndarray:
     values = np.array(pc.cast(plain, pa.float64()).fill_null(np.nan))
     if np.isnan(values).any():
         words = pc.utf8_lower(column)
-        values[_mask(pc.is_in(words, pa.array(_TRUE, words.type)))] = 1
-        values[_mask(pc.is_in(words, pa.array(_FALSE, words.type)))] = 0
+        values[_mask(pc.is_in(words, pa.array(TRUE_WORDS, words.type)))] = 1
+        values[_mask(pc.is_in(words, pa.array(FALSE_WORDS, words.type)))] = 0
     return values
 
 

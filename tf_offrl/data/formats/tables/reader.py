@@ -1,192 +1,105 @@
-"""From table files to a dataset, saying what was used, ignored and assumed."""
+"""From a table to a dataset, saying what was used, ignored and assumed."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tf_offrl.base.errors import InputError
-from tf_offrl.base.memory import require_memory
+from tf_offrl.data import summary
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import Rows, to_dataset
-from tf_offrl.data.formats.tables.cells import Cells, read_cells
-from tf_offrl.data.formats.tables.columns import Roles, TableColumns, find_roles, listed, squash
-from tf_offrl.data.formats.tables.formats import open_sheet
-from tf_offrl.data.formats.tables.ordering import Ordering, order_rows
+from tf_offrl.data.episodes import to_dataset
+from tf_offrl.data.formats.tables import choices, encoding, ordering, rewards, steps
+from tf_offrl.data.formats.tables.columns import TableColumns
+from tf_offrl.data.formats.tables.files import frames, opening
+from tf_offrl.data.formats.tables.shards import Log, Opener, read_log
+from tf_offrl.data.rows import Rows
 
-_MOST_GUESSED_CHOICES = 32
+_MARKS = {"timeout", "episode", "episode_start", "episode_end"}
+
+
+def read_files(
+    place: Path, files: Sequence[Path], settings: TableColumns, **options: Any
+) -> Dataset:
+    openers = [functools.partial(opening.open_sheets, file, settings) for file in files]
+    return read(str(place), openers, settings, **options)
+
+
+def read_frame(frame: Any, settings: TableColumns, **options: Any) -> Dataset:
+    sheet = frames.sheet_of(frame, settings)
+    return read(sheet.title, [lambda: [sheet]], settings, **options)
 
 
 def read(
-    place: Path,
-    files: Sequence[Path],
+    place: str,
+    openers: Sequence[Opener],
     settings: TableColumns,
     *,
     ignore_done: bool,
-    step_limit: int | None,
+    step_limit: int | None = None,
+    flags_cut: bool = True,
 ) -> Dataset:
-    cells, roles, notes, locate = _read_shards(place, files, settings)
-    ordering = order_rows(cells.arrays, cells.has_dates, locate)
-    if cells.bad.any():
-        _drop_bad_rows(ordering, cells, place)
-    arrays = {
-        role: cells.arrays[role][ordering.rows] for role in roles if role not in ("episode", "time")
-    }
-    notes += ordering.notes
-    actions = _typed_actions(arrays["action"], settings, notes, place)
-    is_marked = (
-        bool({"timeout", "episode", "episode_start"} & set(roles)) or ordering.cuts.sum() > 1
-    )
-    timeouts = ordering.cuts | arrays.get("timeout", False) if is_marked else None
+    """Without `flags_cut`, an end flag counts only on the last row of an episode's id."""
+    log = read_log(place, openers, settings)
+    order = ordering.put_in_order(log, settings)
+    if order.keys_are_unique and not {"terminal", "next_observation"} & set(log.parts):
+        log.notes.append("Every episode has one row, so each was read as a one-step decision.")
+        settings = dataclasses.replace(settings, one_step=True)
+    ends = steps.find_ends(log, order.cuts, settings, flags_cut=flags_cut)
+    _warn_of_unused_marks(log, ends)
+    n_read, n_ends = len(log), ends.last.sum()
+    unread = steps.hold(log, ends) if settings.fill else np.zeros(len(log), bool)
+    steps.drop_bad_rows(log, ends, unread, settings)
+    is_marked = bool(_MARKS & set(log.parts)) or order.cuts.sum() > order.n_seams
+    is_marked |= len(log) < n_read and ends.last.sum() > n_ends
+
+    paid = rewards.find_rewards(log, ends, settings)
+    actions = choices.read_actions(log, ends, settings, place)
+    features, observations, following = encoding.encode(log, settings)
     rows = Rows(
-        arrays["observation"],
-        actions,
-        arrays["reward"],
-        arrays.get("terminal"),
-        timeouts,
-        arrays.get("next_observation"),
+        observations,
+        actions.values,
+        paid,
+        ends.terminal,
+        ends.last if is_marked else None,
+        following,
+        cuts=ends.last,
+        final_rows=ends.final,
+        locate=log.place,
+        **actions.extras,
     )
-    dataset = to_dataset(rows, str(place), ignore_done=ignore_done, step_limit=step_limit)
-    warnings = ordering.warnings + _ending_warnings(roles, arrays, dataset, ignore_done)
-    observations = dataset.observation_layout
+    dataset = to_dataset(
+        rows,
+        place,
+        action_layout=actions.layout,
+        ignore_done=ignore_done and not settings.one_step,
+        step_limit=step_limit,
+        drop_resets=not settings.as_in_1_0,
+    )
+    flag = log.parts["terminal"][0].name if steps.is_done(log) and not ignore_done else None
+    log.warnings += summary.ending_warnings(dataset, None if "timeout" in log.parts else flag)
+    layout = dataset.observation_layout
+    if not layout.is_image:
+        layout = dataclasses.replace(layout, names=features.names, encoding=features)
     return dataclasses.replace(
         dataset,
-        observation_layout=dataclasses.replace(
-            observations, names=() if observations.is_image else cells.names["observation"]
-        ),
-        action_layout=dataclasses.replace(dataset.action_layout, names=cells.names["action"]),
-        notes=(*notes, *dataset.notes),
-        reader_warnings=(*warnings, *dataset.reader_warnings),
+        observation_layout=layout,
+        action_layout=dataclasses.replace(dataset.action_layout, names=actions.names),
+        notes=(*log.notes, *dataset.notes),
+        reader_warnings=(*log.warnings, *dataset.reader_warnings),
     )
 
 
-def _read_shards(
-    place: Path, files: Sequence[Path], settings: TableColumns
-) -> tuple[Cells, Roles, list[str], Callable[[int], str]]:
-    shards: list[Cells] = []
-    paths: list[Path] = []
-    notes: list[str] = []
-    roles: Roles = {}
-    for path in files:
-        sheet = open_sheet(path, settings)
-        found = find_roles(sheet.names, settings, str(path))
-        if not len(sheet.column(found["reward"][0])):
-            continue
-        cells = read_cells(sheet, found, settings)
-        if not shards:
-            roles, notes = found, _describe(found, sheet.names)
-            share = path.stat().st_size / sum(file.stat().st_size for file in files)
-            n_bytes = sum(array.nbytes for array in cells.arrays.values())
-            require_memory(3 * n_bytes / share, f"{place}: its {len(files):,} files")
-        elif _outline(cells) != _outline(shards[0]):
-            raise InputError(
-                f"{path} has other columns, or columns of other kinds, than {paths[0]}."
+def _warn_of_unused_marks(log: Log, ends: steps.Ends) -> None:
+    """An ignored id or flag matters if it changes inside an episode, and is no mere counter."""
+    inside = ~ends.last[:-1] & ~ends.first[:-1] & ~ends.last[1:]
+    for series in log.parts.pop("unused", ()):
+        changes = np.flatnonzero(inside & (series.values[:-1] != series.values[1:]))
+        if len(changes) and len(set(series.values)) < len(log):
+            log.warnings.append(
+                f'The ignored column "{series.name}" looks like an id or an end flag, and changes '
+                f"inside episodes: {log.places(changes + 1)}. If it marks them, name it in "
+                "TableColumns.episode, terminal or timeout."
             )
-        shards.append(cells)
-        paths.append(path)
-        notes += sheet.notes
-    if not shards:
-        raise InputError(f"{place} has a header but no rows.")
-    ends = np.cumsum([len(cells.bad) for cells in shards])
-
-    def locate(row: int) -> str:
-        index = int(np.searchsorted(ends, row, side="right"))
-        first = int(ends[index]) - len(shards[index].bad)
-        return f"{paths[index]}, {open_sheet(paths[index], settings).locate(row - first)}"
-
-    joined = Cells(
-        {role: np.concatenate([cells.arrays[role] for cells in shards]) for role in roles},
-        np.concatenate([cells.bad for cells in shards]),
-        shards[0].names,
-        shards[0].has_dates,
-        next((cells.first_problem for cells in shards if cells.first_problem), None),
-    )
-    return joined, roles, notes, locate
-
-
-def _outline(cells: Cells) -> object:
-    shapes = {
-        role: (array.shape[1:], array.dtype == object) for role, array in cells.arrays.items()
-    }
-    return (
-        shapes,
-        {role: list(map(squash, names)) for role, names in cells.names.items()},
-        cells.has_dates,
-    )
-
-
-def _describe(roles: Roles, names: Sequence[str]) -> list[str]:
-    first = ("observation", "action", "reward")
-    ordered = sorted(roles, key=lambda role: first.index(role) if role in first else len(first))
-    notes = ["Columns: " + "; ".join(f"{role} = {listed(roles[role])}" for role in ordered) + "."]
-    used = {name for columns in roles.values() for name in columns}
-    ignored = [name for name in names if name not in used]
-    return notes + [f"Ignored columns: {listed(ignored)}."] * bool(ignored)
-
-
-def _drop_bad_rows(ordering: Ordering, cells: Cells, place: Path) -> None:
-    bad = cells.bad[ordering.rows]
-    if bad.all():
-        raise InputError(f"Every row of {place} has a bad cell. The first: {cells.first_problem}.")
-    ordering.cuts[:-1] |= bad[1:]  # No transition may span a gap.
-    ordering.rows, ordering.cuts = ordering.rows[~bad], ordering.cuts[~bad]
-    ordering.warnings.append(
-        f"{bad.sum():,} rows with bad cells were dropped, and their episodes cut there. "
-        f"The first: {cells.first_problem}."
-    )
-
-
-def _typed_actions(
-    actions: np.ndarray, settings: TableColumns, notes: list[str], place: Path
-) -> np.ndarray:
-    """Decided by value and not by spelling, since spreadsheets save 1.0 as 1."""
-    if actions.dtype == object:
-        return actions
-    whole = actions[0].size == 1 and bool((actions == np.round(actions)).all())
-    if settings.action_type == "discrete" and not whole:
-        if actions[0].size > 1:
-            raise InputError(f"{place}: a discrete action must be one column.")
-        return np.array([f"{value:g}" for value in actions.ravel()], object)
-    discrete = settings.action_type == "discrete"
-    if settings.action_type is None and whole:
-        n_values = len(np.unique(actions))
-        discrete = n_values <= _MOST_GUESSED_CHOICES
-        taken, other = ("choices", "continuous") if discrete else ("amounts", "discrete")
-        notes.append(
-            f"The actions are {n_values:,} different whole numbers, read as {taken}. "
-            "Otherwise, set "
-            f"TableColumns.action_type={other!r}."
-        )
-    return (
-        np.clip(actions, -(2.0**40), 2.0**40).astype(np.int64)
-        if discrete
-        else actions.astype(np.float32)
-    )
-
-
-def _ending_warnings(
-    roles: Roles, arrays: dict[str, np.ndarray], dataset: Dataset, ignore_done: bool
-) -> list[str]:
-    flag = roles.get("terminal", [""])[0]
-    if squash(flag) in ("done", "dones") and not ignore_done:
-        if "timeout" not in roles:
-            return [
-                f'The column "{flag}" cannot tell a time limit from the end of the task. '
-                "It was read "
-                "as a termination. If it marks time limits, set Experiment.ignore_done=True."
-            ]
-        if n_both := int((arrays["terminal"] & arrays["timeout"]).sum()):
-            return [
-                f'{n_both:,} rows have both "{flag}" and "{roles["timeout"][0]}" set, '
-                "and were read as "
-                "terminations. If they are time limits, set Experiment.ignore_done=True."
-            ]
-    if dataset.n_episodes == 1 and not {"terminal", "timeout", "episode", "episode_start"} & set(
-        roles
-    ):
-        return [
-            "No column marks episodes, so all rows were read as one. "
-            "Set TableColumns.episode if one does."
-        ]
-    return []

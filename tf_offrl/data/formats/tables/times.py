@@ -1,6 +1,7 @@
-"""Reading a time column as numbers that sort in the same order."""
+"""Reading a time column as numbers, which for dates are seconds."""
 
 import datetime
+import re
 import warnings
 
 import numpy as np
@@ -8,80 +9,58 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
+from tf_offrl.data.formats.tables.files.sheet import Column
 from tf_offrl.data.formats.tables.numbers import is_text, to_numbers
-from tf_offrl.data.formats.tables.sheet import Column
 
-_DATE = (
-    r"(?i)^(?P<a>\d{1,4})[./-] ?(?P<b>\d{1,2})[./-] ?(?P<c>\d{1,4})"
-    r"(?:[ T,]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?)?$"
-)
 _EPOCH = datetime.datetime(2000, 1, 1)
+_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_WITHIN_THE_HOUR = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
+_DAY_OR_MONTH = re.compile(r"([0-2]?\d|3[01])[./-] ?\d{1,2}[./-]")
+_SUMMER_TIME = re.compile(r"[A-Z]{1,2}DT|[CEWM]EST|MESZ|BST")
 
 
-def readings(column: Column, decimal: str, day_first: bool | None) -> tuple[list[np.ndarray], bool]:
-    """One reading, or two if day and month could be either way round; and whether they are dates.
+def readings(column: Column, decimal: str, day_first: bool | None) -> tuple[np.ndarray, bool]:
+    """Each row read with the day first and with the month first, and whether they are dates.
 
-    A cell that cannot be read is NaN.
+    A cell that cannot be read that way is NaN.
     """
     if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
         column = pa.array(column.ravel())
     if isinstance(column, pa.Array) and pa.types.is_temporal(column.type):
         whole = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
-        return [_since_first(whole)], True
-    if isinstance(column, pa.Array) and pa.types.is_int64(column.type) and len(column):
-        return [_since_first(column)], False
-    numbers = to_numbers(column, decimal).astype(np.float64)
-    if not is_text(column) or not len(column) or np.isfinite(numbers).mean() > 0.5:
-        return [numbers], False
-    column = pc.utf8_trim_whitespace(column)
-    for iso in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        try:
-            return [_since_first(column.cast(iso).cast(pa.int64()))], True
-        except pa.ArrowInvalid:
-            continue
-    fields = pc.extract_regex(column, _DATE)
-    if fields.null_count > len(fields) / 2:
-        return [_spelled_out(column)], True
-    found = [_from_fields(fields, first) for first in (True, False) if day_first in (None, first)]
-    fewest = min(np.isnan(reading).sum() for reading in found)
-    return [reading for reading in found if np.isnan(reading).sum() == fewest], True
-
-
-def _since_first(whole: pa.Array) -> np.ndarray:
-    # Small enough to keep every digit as a float, while step numbers are left as they are.
-    origin = (pc.min(whole).as_py() or 0) // 2**40 * 2**40
-    return np.asarray(
-        pc.cast(pc.subtract(whole, origin), pa.float64(), safe=False).fill_null(np.nan)
-    )
-
-
-def _from_fields(fields: pa.StructArray, day_first: bool) -> np.ndarray:
-    texts = dict(zip((field.name for field in fields.type), fields.flatten(), strict=True))
-    half = np.asarray(pc.utf8_lower(texts.pop("half")).fill_null(""))
-    a, b, c, hour, minute, second = (to_numbers(text, ".") for text in texts.values())
-    year_first = a > 31
-    year, month = np.where(year_first, a, c), np.where(year_first | day_first, b, a)
-    day = np.where(year_first, c, a if day_first else b)
-    hour = np.where(half == "", np.nan_to_num(hour), hour % 12 + 12 * (half == "pm"))
-    seconds = 3600 * hour + 60 * np.nan_to_num(minute) + np.nan_to_num(second)
-    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    days = ((np.where(year < 100, year + 2000, year) - 2000) * 12 + month) * 31 + day
-    return np.where(valid, days * 86_400 + seconds, np.nan)
-
-
-def _spelled_out(column: pa.Array) -> np.ndarray:
-    """Month names, time zones and bare clock times. Slow, so each distinct text is read once."""
-
-    def seconds(text: str) -> float:
-        try:
-            moment = parser.parse(text[:100], default=_EPOCH)
-            return (
-                moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta()) - _EPOCH
-            ).total_seconds()
-        except (ValueError, ArithmeticError):
-            return np.nan
-
-    encoded = column.fill_null("").dictionary_encode()
+        date_unit = 86_400 if column.type.bit_width == 32 else 1e-3
+        unit = _SECONDS.get(getattr(column.type, "unit", ""), date_unit)
+        return np.stack([to_numbers(whole, ".") * unit] * 2, axis=1), True
+    numbers = to_numbers(column, decimal).astype(np.float64).reshape(len(column), -1)
+    if not is_text(column) or np.isfinite(numbers).mean() > 0.5:
+        return np.tile(numbers if numbers.shape[1] == 1 else numbers[:, :1] * np.nan, 2), False
+    # The parser is slow, so it reads each distinct hour once, and the minutes are added after.
+    column = pc.utf8_trim_whitespace(column.fill_null(""))
+    minute, second = pc.extract_regex(column, _WITHIN_THE_HOUR).flatten()
+    within = 60 * np.nan_to_num(to_numbers(minute, "."))
+    within += np.nan_to_num(to_numbers(pc.replace_substring(second, ",", "."), "."))
+    hours = pc.replace_substring_regex(column, _WITHIN_THE_HOUR, ":00", max_replacements=1)
+    encoded = hours.dictionary_encode()
+    orders = (True, False) if day_first is None else (day_first, day_first)
     with warnings.catch_warnings(action="ignore"):
-        return np.array([seconds(text) for text in encoded.dictionary.to_pylist()])[encoded.indices]
+        found = [[_seconds(t, first) for first in orders] for t in encoded.dictionary.to_pylist()]
+    return np.array(found)[encoded.indices] + within[:, None], True
+
+
+def _seconds(text: str, day_first: bool) -> float:
+    leading = _DAY_OR_MONTH.match(text)
+    try:
+        moment = parser.parse(
+            text[:100], default=_EPOCH, dayfirst=day_first and bool(leading), tzinfos=_offset
+        )
+        seconds = (moment - _EPOCH.replace(tzinfo=datetime.UTC)).total_seconds()
+    except (ValueError, ArithmeticError):
+        return np.nan
+    # The parser swaps the fields of an impossible date, which would hide the order of the others.
+    swapped = leading and int(leading[1]) != (moment.day if day_first else moment.month)
+    return np.nan if swapped else seconds
+
+
+def _offset(zone: str | None, stated: int | None) -> int:
+    """Only differences matter, so a named zone is an hour ahead in summer and otherwise UTC."""
+    return stated or 3600 * bool(_SUMMER_TIME.fullmatch(zone or ""))

@@ -1,0 +1,193 @@
+"""How a table's named columns become the numbers of an observation."""
+
+import collections
+import dataclasses
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_offrl.base.errors import InputError
+
+TRUE_WORDS = ["true", "t", "yes", "y", "wahr", "vrai", "verdadero", "vero", "waar"]
+FALSE_WORDS = ["false", "f", "no", "n", "falsch", "faux", "falso", "onwaar"]
+NO_CATEGORY = ["", "nan", "n/a", "#n/a", "<na>", "null"]
+NO_NUMBER = [*NO_CATEGORY, "na", "none", "-"]
+
+
+def category(value: Any) -> str:
+    """One spelling for each value, so that 3, 3.0 and "3" agree. Empty if there is no value."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    text = unicodedata.normalize("NFKC", text).strip()
+    if value is None or text.lower() in NO_CATEGORY:
+        return ""
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return re.sub(r"^(-?\d+)(?:(\.\d*[1-9])0*|\.0*)$", r"\1\2", text)
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    """One column. Each cell holds numbers of `shape`, or one of `categories`."""
+
+    name: str
+    shape: tuple[int, ...] = ()
+    categories: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.categories) or math.prod(self.shape)
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each number that it becomes."""
+        if self.categories:
+            return [f"{self.name}={value}" for value in self.categories]
+        return [f"{self.name}[{i}]" for i in range(self.size)] if self.size > 1 else [self.name]
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """Features side by side, with categories one-hot.
+
+    `missing` lists the values that mean no reading, and with `hold` the last reading stands in.
+    """
+
+    features: tuple[Feature, ...]
+    missing: tuple[float | str, ...] = ()
+    hold: bool = False
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
+        features = (
+            Feature(entry["name"], tuple(entry["shape"]), tuple(entry["categories"]))
+            for entry in stored["features"]
+        )
+        return cls(tuple(features), tuple(stored["missing"]), stored["hold"])
+
+    @classmethod
+    def of_names(cls, names: Sequence[str]) -> "Encoding":
+        """For runs and datasets that stored only a name for each number."""
+        widths = collections.Counter(re.sub(r"\[\d+\]$", "", name) for name in names)
+        features = tuple(Feature(name, (n,) * (n > 1)) for name, n in widths.items())
+        whole = cls(features)
+        return whole if whole.names == tuple(names) else cls(tuple(map(Feature, names)))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for feature in self.features for name in feature.names)
+
+    def is_named(self, observation: Any) -> bool:
+        """Whether the observation's own column names should decide what is what."""
+        names = _column_names(observation)
+        if len(self.features) == 1 and self.features[0].size > 1:
+            return self.features[0].name in names or isinstance(observation, Mapping)
+        return any(isinstance(name, str) for name in names) or isinstance(observation, Mapping)
+
+    def encode(self, observation: Any) -> np.ndarray:
+        """A vector from one row, or a batch from a frame. Missing readings are NaN."""
+        given = _column_names(observation)
+        keys = {_loose(str(name)): name for name in given} | {str(name): name for name in given}
+        found = [keys.get(f.name, keys.get(_loose(f.name))) for f in self.features]
+        if lacking := [f.name for f, key in zip(self.features, found, strict=True) if key is None]:
+            unknown = [name for name in given if name not in found][:20]
+            raise InputError(
+                f"The observation lacks the columns {lacking[:20]}"
+                + f", and the policy does not know {unknown}" * bool(unknown)
+                + "."
+            )
+        is_frame = hasattr(observation, "columns")
+        blocks = [
+            self._block(feature, observation[key], is_frame)
+            for feature, key in zip(self.features, found, strict=True)
+        ]
+        if len(counts := {len(block) for block in blocks if block.ndim == 2}) > 1:
+            raise InputError(f"The observation's columns differ in length: {sorted(counts)}.")
+        return np.concatenate([np.broadcast_to(b, (*counts, b.shape[-1])) for b in blocks], axis=-1)
+
+    def completed(self, flat: np.ndarray, last: np.ndarray | None) -> np.ndarray:
+        """With each missing reading taken from `last`, the observation before, if they are held."""
+        sentinels = np.array([v for v in map(_number, self.missing) if not math.isnan(v)], "f4")
+        sizes = [feature.size for feature in self.features]
+        is_number = np.repeat([not feature.categories for feature in self.features], sizes)
+        absent = np.isnan(flat) | (np.isin(flat, sentinels) & is_number)
+        if not absent.any():
+            return flat
+        if self.hold and last is not None and last.shape == flat.shape:
+            return np.where(absent, last, flat)
+        name = np.repeat([feature.name for feature in self.features], sizes)[
+            absent.nonzero()[-1][0]
+        ]
+        reason = ", and there is no earlier one to hold" if self.hold else ""
+        raise InputError(f'The column "{name}" has no reading (NaN or a missing value){reason}.')
+
+    def _block(self, feature: Feature, given: Any, is_frame: bool) -> np.ndarray:
+        for method in ("to_pylist", "to_list", "tolist"):  # Arrow, pandas or Polars, and NumPy.
+            if hasattr(given, method):
+                given = getattr(given, method)()
+        if feature.shape and isinstance(given, str | list):
+            given = _parsed(given) if isinstance(given, str) else list(map(_parsed, given))
+        cells = np.array(given, object)
+        single = not is_frame and cells.shape in (feature.shape, ())
+        if cells.size != (1 if single else len(cells)) * math.prod(feature.shape):
+            raise InputError(
+                f'The column "{feature.name}" must hold cells of shape {feature.shape}, but has '
+                f"shape {cells.shape}."
+            )
+        missing = set(map(category, self.missing))
+        rows = [_cell(feature, cell, missing) for cell in cells.ravel()]
+        with np.errstate(over="ignore"):
+            return np.array(rows, np.float32).reshape((-1,) if single else (-1, feature.size))
+
+
+def _cell(feature: Feature, cell: Any, missing: set[str]) -> Any:
+    if not feature.categories and isinstance(cell, int | float):
+        return cell
+    text = category(cell)
+    if feature.categories:
+        if not text or text in missing:
+            return [math.nan] * feature.size
+        if text not in feature.categories:
+            raise InputError(
+                f'The column "{feature.name}" holds {text!r}, which training never saw. It saw: '
+                f"{', '.join(feature.categories[:30])}."
+            )
+        return [text == known for known in feature.categories]
+    if text in missing or text.lower() in NO_NUMBER:
+        return math.nan
+    if math.isnan(number := _number(text)):
+        raise InputError(f'The column "{feature.name}" holds {text!r}, which is not a number.')
+    return number
+
+
+def _number(value: float | str) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        word = str(value).lower()
+        return 1.0 if word in TRUE_WORDS else 0.0 if word in FALSE_WORDS else math.nan
+
+
+def _parsed(cell: Any) -> Any:
+    """A frame that was read from CSV holds its lists as text."""
+    try:
+        return json.loads(cell) if isinstance(cell, str) else cell
+    except ValueError:
+        return cell
+
+
+def _column_names(observation: Any) -> list[Any]:
+    if hasattr(observation, "keys"):
+        return list(observation.keys())
+    for attribute in ("column_names", "columns"):
+        if hasattr(observation, attribute):
+            return list(getattr(observation, attribute))
+    return list(getattr(getattr(observation, "dtype", None), "names", None) or ())
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())

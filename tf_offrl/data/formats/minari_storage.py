@@ -1,0 +1,146 @@
+"""The episodes of a Minari dataset, from hdf5, arrow or parquet storage.
+
+The storage is read directly: Minari 0.5.4 splits arrow episodes longer than 32,768 rows,
+and its own iterator decodes all the infos, of which training uses two at most.
+"""
+
+import contextlib
+import io
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+from PIL import Image
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.base.memory import require_memory
+from tf_offrl.core.layouts import ObservationLayout, Part
+from tf_offrl.data.formats import hdf5
+
+# From the keys of the infos, to the key of each extra that they hold.
+ChooseInfos = Callable[[Sequence[str]], dict[str, str]]
+
+
+class Episode(NamedTuple):
+    parts: list[np.ndarray]
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminations: np.ndarray
+    infos: dict[str, np.ndarray]
+
+
+@contextlib.contextmanager
+def blaming(place: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+    except KeyError as error:
+        raise InputError(f"{place} is damaged: it lacks {error}.") from error
+    except (OSError, ValueError, TypeError, AssertionError, pa.ArrowException) as error:
+        raise InputError(f"{place} is damaged: {error}") from error
+
+
+def hdf5_episodes(
+    folder: Path, layout: ObservationLayout, count: int, choose: ChooseInfos
+) -> Iterator[Episode]:
+    path = folder / "main_data.hdf5"
+    with hdf5.opened(path) as file:
+        if len(file) != count:
+            raise InputError(
+                f"{path} holds {len(file):,} episodes, but metadata.json says {count:,}."
+            )
+        chosen = choose(list(file.get("episode_0/infos", ())))
+        for index in range(count):
+            prefix = f"episode_{index}/"
+            parts = []
+            for part in layout.parts:
+                keys = [key if isinstance(key, str) else f"_index_{key}" for key in part.path]
+                array = _read_array(file, prefix + "/".join(["observations", *keys]))
+                is_jpeg = len(part.shape) >= 2 and (array.ndim == 2 or array.dtype == object)
+                parts.append(_decode_jpeg(array) if is_jpeg and array.dtype.kind in "uO" else array)
+            rest = [_read_array(file, prefix + n) for n in ("actions", "rewards", "terminations")]
+            _require_infos(chosen, file.get(f"{prefix}infos", ()) if chosen else (), path, index)
+            infos = {
+                role: _read_array(file, f"{prefix}infos/{key}") for role, key in chosen.items()
+            }
+            yield Episode(parts, rest[0], rest[1], rest[2], infos)
+
+
+def _require_infos(chosen: dict[str, str], keys: Any, place: Path, index: int) -> None:
+    for role, key in chosen.items():
+        if key not in keys:
+            raise InputError(
+                f"{place}: the infos of episode {index} lack {key!r}, which episode 0 has. Set "
+                f"TableColumns.{role}='' to do without."
+            )
+
+
+def _read_array(file: h5py.File, name: str) -> np.ndarray:
+    # h5py's high-level objects cost more than the reading when episodes are short.
+    stored = h5py.h5d.open(file.id, name.encode())
+    shape, dtype = stored.shape, stored.dtype
+    if math.prod(shape) > 2**24:
+        require_memory(math.prod(shape) * dtype.itemsize, f"{file.filename}: {name}")
+    if dtype.kind == "O":
+        return file[name][()]
+    array = np.empty(shape, dtype)
+    stored.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    return np.atleast_1d(array)
+
+
+def arrow_episodes(
+    folder: Path, layout: ObservationLayout, count: int, storage: str, choose: ChooseInfos
+) -> Iterator[Episode]:
+    columns = ["observations", "actions", "rewards", "terminations"]
+    chosen: dict[str, str] = {}
+    for index in range(count):
+        files = sorted((folder / str(index)).glob(f"*.{storage}"), key=_part_number)
+        if not files:
+            raise InputError(
+                f"{folder}: episode {index} of the {count:,} in metadata.json is missing."
+            )
+        with blaming(files[0]):
+            stored = pyarrow.dataset.dataset(files, format=storage)
+            has_infos = "infos" in stored.schema.names
+            keys = [field.name for field in stored.schema.field("infos").type] if has_infos else []
+            chosen = chosen if index else choose(keys)
+            _require_infos(chosen, keys, folder, index)
+            table = stored.to_table(columns=columns + ["infos"] * bool(chosen))
+            infos = {
+                role: _to_numpy(table["infos"].combine_chunks().field(key))
+                for role, key in chosen.items()
+            }
+            observed = table["observations"].combine_chunks()
+            parts = [_arrow_part(observed, part) for part in layout.parts]
+            # The last row holds the final observation, and padding in the other columns.
+            rest = [_to_numpy(table[name].combine_chunks())[:-1] for name in columns[1:]]
+        yield Episode(parts, rest[0], rest[1], rest[2], infos)
+
+
+def _part_number(path: Path) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", path.name)]
+
+
+def _arrow_part(column: pa.Array, part: Part) -> np.ndarray:
+    for key in part.path:
+        column = column.field(str(key))
+    return (
+        _decode_jpeg(column.to_pylist()) if pa.types.is_binary(column.type) else _to_numpy(column)
+    )
+
+
+def _to_numpy(column: pa.Array) -> np.ndarray:
+    if hasattr(column, "flatten"):
+        return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _decode_jpeg(frames: Any) -> np.ndarray:
+    return np.stack([np.asarray(Image.open(io.BytesIO(bytes(frame)))) for frame in frames])

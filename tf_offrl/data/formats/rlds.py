@@ -1,0 +1,186 @@
+"""RLDS: a tf.data.Dataset of episodes or of steps, or a folder from tensorflow-datasets."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_offrl.base.errors import InputError, first_line, missing_extra
+from tf_offrl.base.files import read_json_object
+from tf_offrl.base.memory import require_memory
+from tf_offrl.data import actions
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.episodes import to_dataset
+from tf_offrl.data.formats import keyed
+from tf_offrl.data.formats.tables.columns import TableColumns
+from tf_offrl.data.formats.tables.roles import natural_order
+from tf_offrl.data.rows import Rows
+
+_STEPS_A_BATCH = 256
+_FLAGS = ("is_first", "is_last", "is_terminal")
+_CLASS_KEYS = ("pythonClassName", "python_class_name", "type")
+_LESS = "Choose fewer parts with TableColumns.observation, or pass dataset.take(N) in Python."
+_SETTINGS = ("observation", "action", "action_type", "last_row")
+
+
+def prepared_folder(path: Path) -> Path | None:
+    """The folder itself, or the newest version inside it."""
+    found = [*path.glob("features.json"), *path.glob("*.*.*/features.json")]
+    found = [file.parent for file in found if (file.parent / "dataset_info.json").is_file()]
+    return max(found, key=lambda folder: natural_order(folder.name), default=None)
+
+
+def is_dataset(source: Any) -> bool:
+    return hasattr(source, "element_spec")
+
+
+def read_folder(folder: Path, settings: TableColumns, **options: Any) -> Dataset:
+    _require_own_classes(read_json_object(folder / "features.json"), folder / "features.json")
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError:
+        raise missing_extra("Reading an RLDS folder", "rlds") from None
+    try:
+        builder = tfds.builder_from_directory(str(folder.absolute()))
+        splits = list(builder.info.splits)
+        split = "train" if "train" in splits else "all"
+        in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+        episodes = builder.as_dataset(split=split, read_config=in_order)
+    except Exception as error:  # It raises protobuf's, TensorFlow's and its own.
+        raise InputError(
+            f"{folder} is not a readable RLDS dataset: {first_line(error)}."
+        ) from error
+    dataset = read(episodes, settings, place=str(folder), **options)
+    note = f"Of the splits {', '.join(splits)}, only train was read."
+    return dataclasses.replace(
+        dataset, notes=dataset.notes + (note,) * (split == "train" and len(splits) > 1)
+    )
+
+
+def read(
+    source: Any, settings: TableColumns, place: str = "The RLDS dataset", **options: Any
+) -> Dataset:
+    import tensorflow as tf
+
+    settings.allow_only(_SETTINGS, place)
+    if source.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise InputError(f"{place} repeats for ever. Pass it without repeat().")
+    notes, warnings = ["Read as RLDS."], []
+    try:
+        columns, cuts = _columns(source, settings, place, notes)
+    except tf.errors.OpError as error:
+        raise InputError(f"{place} is damaged: {first_line(error)}.") from error
+    first, last, terminal = (
+        columns.get(name, np.zeros_like(cuts)).reshape(-1) == 1 for name in _FLAGS
+    )
+    cuts |= last | np.roll(first, -1)
+    rewards, final = columns.get("reward"), cuts & (last | terminal)
+    paid = (
+        np.zeros_like(cuts)
+        if rewards is None
+        else np.nan_to_num(rewards).reshape(len(cuts), -1).any(axis=1)
+    )
+    if settings.last_row:
+        final = cuts & (settings.last_row == "observation")
+    elif paid.any() and not paid[~final].any():
+        final = np.zeros_like(cuts)
+        warnings.append(
+            "Every reward is on an episode's last step, so those were read as steps. If they hold "
+            "only filler, as RLDS says, set TableColumns.last_row='observation'."
+        )
+    elif len(lost := np.flatnonzero(paid & final)):
+        warnings.append(
+            f"The last steps of {len(lost):,} episodes have a reward, first in row {lost[0]}. RLDS "
+            "calls it filler, so it was left out. To keep it, set TableColumns.last_row='step'."
+        )
+    # Some writers set is_terminal on the step before the last as well, or only there.
+    terminal = cuts & (terminal | (np.roll(terminal & ~cuts, 1) & final))
+    taken = _actions(_under(columns, "action"))
+    taken[final] = taken[final.argmin()]
+    if rewards is not None:
+        rewards[final] = 0
+    observed = _under(columns, "observation")
+    rows = Rows(observed.get("", observed), taken, rewards, terminal, cuts, final_rows=final)
+    layout = None
+    if settings.action_type:
+        rows.actions, layout = actions.retyped(taken, settings.action_type == "discrete", place)
+    dataset = to_dataset(rows, place, action_layout=layout, **options)
+    return dataclasses.replace(
+        dataset,
+        notes=(*notes, *dataset.notes),
+        reader_warnings=(*warnings, *dataset.reader_warnings),
+    )
+
+
+def _require_own_classes(entry: Any, path: Path) -> None:
+    """tensorflow-datasets imports whatever classes its description names."""
+    pairs = entry.items() if isinstance(entry, dict) else enumerate(entry)
+    for key, value in pairs:
+        if isinstance(value, dict | list):
+            _require_own_classes(value, path)
+        elif key in _CLASS_KEYS and not str(value).startswith("tensorflow_datasets."):
+            raise InputError(f"{path} names code to import, {str(value)[:80]}, which is not run.")
+
+
+def _columns(
+    source: Any, settings: TableColumns, place: str, notes: list[str]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The used arrays over all steps, and where each episode of the source ends."""
+    pieces: dict[str, list[np.ndarray]] = {}
+    ends, n_rows, n_bytes = [], 0, 0
+    for batch in _batches(source, place):
+        if batch is None:
+            ends += [n_rows - 1] * bool(n_rows)
+            continue
+        if not pieces:
+            pieces = {name: [] for name in ("reward", *_FLAGS) if name in batch}
+            for role in ("observation", "action"):
+                if not (keys := _under(batch, role)):
+                    raise InputError(f"{place}: its steps have no {role}, only {', '.join(batch)}.")
+                chosen = keyed.choose(keys, role, settings, place, notes)
+                pieces |= {f"{role}/{key}".rstrip("/"): [] for key in chosen}
+        for name, arrays in pieces.items():
+            arrays.append(batch[name])
+            # Beside other parts, an image is kept as float32.
+            n_bytes += batch[name].nbytes + 4 * batch[name].size
+        n_rows += len(batch[name])
+        if len(arrays) % 16 == 1:
+            require_memory(n_bytes, f"{place}: its first {n_rows:,} steps", _LESS)
+    if not n_rows:
+        raise InputError(f"{place} holds no steps.")
+    cuts = np.zeros(n_rows, bool)
+    cuts[ends] = True
+    return {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}, cuts
+
+
+def _batches(source: Any, place: str) -> Iterator[dict[str, np.ndarray] | None]:
+    """Runs of steps, with None after each episode."""
+    spec = source.element_spec
+    if not isinstance(spec, Mapping) or not {"steps", "is_first", "is_last"} & set(spec):
+        raise InputError(f"{place} must yield dicts with steps, or steps with is_first or is_last.")
+    for episode in source if "steps" in spec else [{"steps": source}]:
+        steps = episode["steps"]
+        for batch in steps.batch(_STEPS_A_BATCH) if is_dataset(steps) else [steps]:
+            yield dict(_leaves(batch, ""))
+        yield None
+
+
+def _leaves(nested: Any, path: str) -> Iterator[tuple[str, np.ndarray]]:
+    if isinstance(nested, Mapping | tuple):
+        for key, child in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
+            yield from _leaves(child, f"{path}/{key}".lstrip("/"))
+    else:
+        yield path, np.asarray(nested.numpy())
+
+
+def _under(columns: Mapping[str, np.ndarray], role: str) -> dict[str, np.ndarray]:
+    split = ((name.partition("/"), array) for name, array in columns.items())
+    return {key: array for (top, _, key), array in split if top == role}
+
+
+def _actions(parts: Mapping[str, np.ndarray]) -> np.ndarray:
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    return np.hstack([array.reshape(len(array), -1) for array in parts.values()])

@@ -1,0 +1,1 @@
+"""From files and frames to sheets: named columns whose cells are not yet interpreted."""

@@ -1,0 +1,182 @@
+"""A reward computed from columns. The evaluator knows numbers, and nothing else of Python."""
+
+import ast
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import simpleeval
+
+from tf_offrl.base.errors import InputError, first_line
+from tf_offrl.core.features import category
+
+# From a column's name, and 1 for the next row, -1 for the one before or else 0, to its values.
+Lookup = Callable[[str, int], np.ndarray]
+
+_LONGEST = 5_000
+_OFFSETS = {"next": 1, "prev": -1}
+_QUOTED = re.compile(r"`([^`]+)`")
+
+
+def _numeric(function: Callable[..., Any], n_arguments: int | None) -> Callable[..., Any]:
+    """In floats, so that 9 ** 9 ** 9 overflows at once and a comparison can be negated."""
+
+    def call(*arguments: Any) -> np.ndarray:
+        if len(arguments) != (n_arguments or max(2, len(arguments))):
+            raise TypeError(f"a function was given {len(arguments)} arguments")
+        return np.asarray(function(*(np.asarray(value, float) for value in arguments)), float)
+
+    return call
+
+
+def _equal(left: Any, right: Any) -> np.ndarray:
+    sides = [np.asarray(side) for side in (left, right)]
+    if any(side.dtype.kind in "OU" for side in sides):
+        sides = [
+            np.array(category(side.item()), object) if not side.ndim else side for side in sides
+        ]
+        if sides[0].dtype != sides[1].dtype:
+            raise TypeError("a column of numbers is compared with text")
+    return np.asarray(sides[0] == sides[1], float)
+
+
+_FUNCTIONS = {
+    **{
+        name: _numeric(getattr(np, name), 1)
+        for name in "abs sqrt exp log log10 log1p tanh sin cos sign floor ceil round square".split()
+    },
+    **dict.fromkeys(("min", "minimum"), _numeric(lambda *v: functools.reduce(np.minimum, v), None)),
+    **dict.fromkeys(("max", "maximum"), _numeric(lambda *v: functools.reduce(np.maximum, v), None)),
+    "clip": _numeric(np.clip, 3),
+    "where": _numeric(np.where, 3),
+}
+_BINARY = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    **dict.fromkeys((ast.And, ast.BitAnd), np.logical_and),
+    **dict.fromkeys((ast.Or, ast.BitOr), np.logical_or),
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    **{node: _numeric(function, 2) for node, function in _BINARY.items()},
+    ast.Eq: _equal,
+    ast.NotEq: lambda left, right: 1 - _equal(left, right),
+    ast.USub: _numeric(np.negative, 1),
+    ast.UAdd: _numeric(np.positive, 1),
+    **dict.fromkeys((ast.Not, ast.Invert), _numeric(np.logical_not, 1)),
+}
+_SYNTAX = (
+    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call, ast.Constant),
+    *(ast.Name, ast.Attribute, ast.Subscript, ast.Load, *_OPERATORS),
+)
+
+
+def names_in(formula: str) -> list[str]:
+    return list(dict.fromkeys(name for name, _ in references(formula)))
+
+
+def references(formula: str) -> list[tuple[str, int]]:
+    return list(_parse(formula)[1].values())
+
+
+def evaluate(formula: str, lookup: Lookup) -> np.ndarray:
+    tree, columns = _parse(formula)
+    values = {key: lookup(*reference) for key, reference in columns.items()}
+    functions = _FUNCTIONS | {
+        "_entry": lambda rows, index: rows.reshape(len(rows), -1)[:, int(index)],
+        "_and": _OPERATORS[ast.And],
+        "_or": _OPERATORS[ast.Or],
+    }
+    evaluator = simpleeval.SimpleEval(_OPERATORS, functions, values, allowed_attrs={})
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(evaluator.eval(formula, tree), float)
+    except (simpleeval.InvalidExpression, *_MISTAKES) as error:
+        raise _refusal(formula, first_line(error)) from error
+
+
+_MISTAKES = (TypeError, ValueError, IndexError, AttributeError, ArithmeticError, RecursionError)
+
+
+def _parse(formula: str) -> tuple[ast.AST, dict[str, tuple[str, int]]]:
+    """The expression over whole columns, and the column and offset that each name stands for."""
+    if len(formula) > _LONGEST:
+        raise _refusal(formula, f"it is longer than {_LONGEST:,} characters")
+    quoted = {name: f"quoted_{index}_" for index, name in enumerate(_QUOTED.findall(formula))}
+    rewriter = _ForColumns({key: name for name, key in quoted.items()})
+    try:
+        text = _QUOTED.sub(lambda found: quoted[found[1]], " ".join(formula.splitlines()))
+        tree = ast.parse(text.strip(), mode="eval").body
+        for node in ast.walk(tree):
+            if not isinstance(node, _SYNTAX):
+                hint = ". A power is written **" * isinstance(node, ast.BitXor)
+                raise SyntaxError(f"{type(node).__name__} is not arithmetic{hint}")
+        return rewriter.visit(tree), rewriter.columns
+    except (SyntaxError, MemoryError, *_MISTAKES) as error:
+        raise _refusal(formula, getattr(error, "msg", None) or first_line(error)) from error
+
+
+class _ForColumns(ast.NodeTransformer):
+    """Python's and, or, if and chained comparisons need single values, so they become calls."""
+
+    def __init__(self, quoted: dict[str, str]) -> None:
+        self.quoted = quoted
+        self.columns: dict[str, tuple[str, int]] = {}
+
+    def visit_Name(self, node: ast.expr) -> ast.expr:
+        path = ast.unparse(node).split(".")
+        if not all(word.isidentifier() and not word.startswith("__") for word in path):
+            raise SyntaxError(f"{'.'.join(path)[:60]} is not a column")
+        offset = _OFFSETS[path.pop(0)] if len(path) > 1 and path[0] in _OFFSETS else 0
+        key = f"column_{len(self.columns)}"
+        self.columns[key] = ".".join(self.quoted.get(word, word) for word in path), offset
+        return ast.Name(key)
+
+    visit_Attribute = visit_Name
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if (name := ast.unparse(node.func)) not in _FUNCTIONS:
+            raise SyntaxError(f"{name[:60]} is not among its functions: {', '.join(_FUNCTIONS)}")
+        return _call(name, *map(self.visit, node.args))
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        return _call("_entry", self.visit(node.value), self.visit(node.slice))
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        return _call("where", *map(self.visit, (node.test, node.body, node.orelse)))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        name = "_and" if isinstance(node.op, ast.And) else "_or"
+        return functools.reduce(functools.partial(_call, name), map(self.visit, node.values))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        if any(
+            isinstance(inner, ast.Compare)
+            for side in node.comparators[:-1]
+            for inner in ast.walk(side)
+        ):
+            raise SyntaxError("a chain of comparisons has another inside it")
+        sides = [self.visit(side) for side in (node.left, *node.comparators)]
+        pairs: list[ast.expr] = [
+            ast.BinOp(sides[i], op, sides[i + 1])  # type: ignore[arg-type]
+            for i, op in enumerate(node.ops)
+        ]
+        return functools.reduce(functools.partial(_call, "_and"), pairs)
+
+
+def _call(name: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(name), list(arguments), [])
+
+
+def _refusal(formula: str, reason: str) -> InputError:
+    return InputError(f"TableColumns.reward_formula={formula[:200]!r} cannot be used: {reason}.")

@@ -18,6 +18,7 @@ import gymnasium
 import numpy as np
 
 import tf_offrl as rl
+from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.runs import checkpoints
 from tf_offrl.training.learner import Learner
 
@@ -127,8 +128,12 @@ def kill(name, root_dir, stage, step, rng):
 
 
 def main(n_kills, *names):
-    for module in ("workflows.train.offline", "plots.curves", "sampling.windows"):
-        importlib.import_module(f"tf_offrl.{module}")
+    # Each attempt would otherwise spend most of its time importing and drawing.
+    for module in ("tf_offrl.workflows.train.offline", "tf_offrl.sampling.windows", "pytest"):
+        importlib.import_module(module)
+    for module in (*AGENT_MODULES.values(), "tensorboard.plugins.histogram.summary_v2"):
+        importlib.import_module(module)
+    importlib.import_module("tf_offrl.plots.curves").draw_curves = lambda *arguments: None
     rng, counts = random.Random(0), collections.Counter()
     for index, name in enumerate(names):
         share = len(range(index, int(n_kills), len(names)))

@@ -49,7 +49,7 @@ def parse_and_flatten(
     """Also gives all the statements that counted as one text, for another process to read."""
     flags = flags or {}
     trusted = flags.get("Experiment.trust_env_code", any(map(_CONSENT.fullmatch, bindings)))
-    sections = [Experiment, *NESTED_SECTIONS.values()]
+    sections: list[type] = [Experiment, *NESTED_SECTIONS.values()]
     with _reading(sections, trusted, flags.get("Experiment.dataset")) as reader:
         reader.read_all(base, files, bindings)
         for name, value in flags.items():

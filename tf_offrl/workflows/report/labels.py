@@ -28,7 +28,7 @@ def with_labels(results: Sequence[Result]) -> list[Result]:
 
 def _with_agents(results: Sequence[Result]) -> list[Result]:
     """A setting that differs only between datasets belongs to the task, and is not shown."""
-    varying = collections.defaultdict(set)
+    varying: dict[str, set[str]] = collections.defaultdict(set)
     for group in _groups(results, lambda result: (result.agent, result.dataset)):
         varying[group[0].agent] |= _varying([result.settings for result in group])
     return [

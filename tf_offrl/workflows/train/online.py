@@ -89,7 +89,8 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
                 seed=experiment.seed,
                 jit_compile=experiment.jit_compile,
             )
-            return run_setup.drive(claim, learner, task, dataset if parent else None, recipe)
+            run = run_setup.drive(claim, learner, task, dataset if parent else None, recipe)
+    return run
 
 
 def _warm_up(experiment: Experiment) -> tuple[Dataset, EnvRecipe, Task]:

@@ -47,17 +47,10 @@ def test_the_tutorial_ends_with_a_policy_that_holds_the_temperature(cli, tmp_pat
     assert len(commands) == 5 and np.mean(errors[10:]) < 0.5
 
 
-def test_an_agent_from_outside_the_package_trains_and_reloads(cli):
-    actions = np.linspace(-1, 1, 500)
-    np.savez(
-        "log.npz",
-        obs=np.zeros(500),
-        action=actions,
-        reward=-((actions - 0.5) ** 2),
-        terminated=np.ones(500),
-    )
-    gin_file = PROJECT / "docs/examples/my_agent.gin"
-    cli("train_offline", f"--gin_file={gin_file}", "--dataset=log.npz", "--root_dir=run")
-    assert abs(tf_offrl.load_policy("run")([0.0])[0] - 0.5) < 0.1
-    shutil.copy(gin_file.with_suffix(".py"), ".")
-    subprocess.run([*script("export_policy"), "--root_dir=run", "--output=policy"], check=True)
+def test_the_guides_agent_trains_from_outside_the_package_and_reloads(cli, tmp_path):
+    (block,) = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs/custom_agents.md").read_text(), re.S)
+    copy, train = block.replace("\\\n", " ").splitlines()
+    subprocess.run(copy.replace("tf_offrl/", f"'{PROJECT}'/tf_offrl/"), shell=True, check=True)
+    cli("train_offline", *shlex.split(train)[2:])
+    assert type(tf_offrl.Run("runs/mine").settings).__module__ == "my_agent"
+    subprocess.run([*script("export_policy"), "--root_dir=runs/mine", "--output=policy"], check=True)

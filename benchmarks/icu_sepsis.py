@@ -1,0 +1,97 @@
+"""ICU-Sepsis (Choudhary, Gupta and Thomas, 2024): logs of any size, and any policy's exact value.
+
+It reads the tables of the MIT-licensed package: pip install --no-deps icu-sepsis==2.0.1
+Usage: python benchmarks/icu_sepsis.py [--seeds 0 1 2] [agent ...]
+"""
+
+import argparse
+import dataclasses
+import importlib.metadata
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import numpy as np
+from gymnasium import spaces
+
+import tf_offrl
+
+N_STATES, SURVIVAL = 713, 714  # The states after these are the endings.
+
+
+class Sepsis:
+    """An action is allowed where the package calls it admissible, or the clinicians ever take it."""
+
+    def __init__(self) -> None:
+        assets = Path(str(importlib.metadata.distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets")))
+        with np.load(assets / "dynamics.npz") as tables:
+            self.moves, self.first = tables["tx_mat"][:N_STATES], tables["d_0"][:N_STATES]
+            self.clinicians = tables["expert_policy"][:N_STATES]
+        self.allowed = self.clinicians > 0
+        lines = (assets / "admissible_actions.txt").read_text().splitlines()[1:]
+        for state, line in enumerate(lines[:N_STATES]):
+            self.allowed[state, list(map(int, line.split()))] = True
+
+    def value(self, probabilities: np.ndarray) -> float:
+        """The chance of survival under a policy of [states, actions]."""
+        moves = np.einsum("sa,sat->st", probabilities, self.moves)
+        chances = np.linalg.solve(np.eye(N_STATES) - moves[:, :N_STATES], moves[:, SURVIVAL])
+        return float(self.first @ chances)
+
+    def log(self, n_patients: int, seed: int) -> tf_offrl.Dataset:
+        rng, rows = np.random.default_rng(seed), []
+        choices, moves = self.clinicians.cumsum(axis=1), self.moves.cumsum(axis=2)
+        for state in rng.choice(N_STATES, n_patients, p=self.first):
+            while state < N_STATES:
+                action = np.searchsorted(choices[state], rng.random() * choices[state, -1], "right")
+                chances = moves[state, action]
+                rows.append((state, action, np.searchsorted(chances, rng.random() * chances[-1], "right")))
+                state = rows[-1][2]
+        states, actions, following = np.array(rows).T
+        ended = following >= N_STATES
+        dataset = tf_offrl.Dataset.from_arrays(
+            states,
+            actions,
+            following == SURVIVAL,
+            ended,
+            observation_space=spaces.Discrete(N_STATES),
+            action_space=spaces.Discrete(self.allowed.shape[1]),
+        )
+        extras = {
+            "action_mask": self.allowed[states],
+            "next_action_mask": self.allowed[np.where(ended, states, following)],
+            "propensity": self.clinicians[states, actions].astype(np.float32),
+        }
+        return dataclasses.replace(dataset, extras=extras)
+
+    def probabilities(self, policy: Any, *, draws: bool) -> np.ndarray:
+        states = np.arange(N_STATES)
+        if draws:
+            return policy.distribution(states, self.allowed).probs_parameter().numpy()
+        return np.eye(self.allowed.shape[1])[policy(states, self.allowed)]
+
+
+def main() -> None:
+    from tf_offrl.config import gin_reader
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agents", nargs="*", default=["spibb", "discrete_iql", "discrete_bcq"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--gin_bindings", action="append", default=[])
+    options, task = parser.parse_args(), Sepsis()
+    print(f"clinicians: {task.value(task.clinicians):.4f}")
+    for seed in options.seeds:
+        dataset = task.log(20_000, seed)
+        for name in options.agents:
+            settings = gin_reader.parse([f"tasks/icu_sepsis/{name}.gin"], options.gin_bindings).agent
+            with tempfile.TemporaryDirectory() as folder:
+                policy = tf_offrl.train(settings, dataset, folder, seed=seed).policy()
+            found = task.probabilities(policy, draws=policy.label == "sample")
+            print(f"{name}, seed {seed}: {task.value(found):.4f}, forbidden {found[~task.allowed].sum():g}")
+
+
+if __name__ == "__main__":
+    main()

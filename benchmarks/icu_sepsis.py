@@ -26,7 +26,9 @@ class Sepsis:
     """An action is allowed where the package calls it admissible, or the clinicians ever take it."""
 
     def __init__(self) -> None:
-        assets = Path(str(importlib.metadata.distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets")))
+        assets = Path(
+            str(importlib.metadata.distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets"))
+        )
         with np.load(assets / "dynamics.npz") as tables:
             self.moves, self.first = tables["tx_mat"][:N_STATES], tables["d_0"][:N_STATES]
             self.clinicians = tables["expert_policy"][:N_STATES]
@@ -48,7 +50,9 @@ class Sepsis:
             while state < N_STATES:
                 action = np.searchsorted(choices[state], rng.random() * choices[state, -1], "right")
                 chances = moves[state, action]
-                rows.append((state, action, np.searchsorted(chances, rng.random() * chances[-1], "right")))
+                rows.append(
+                    (state, action, np.searchsorted(chances, rng.random() * chances[-1], "right"))
+                )
                 state = rows[-1][2]
         states, actions, following = np.array(rows).T
         ended = following >= N_STATES
@@ -86,11 +90,15 @@ def main() -> None:
     for seed in options.seeds:
         dataset = task.log(20_000, seed)
         for name in options.agents:
-            settings = gin_reader.parse([f"tasks/icu_sepsis/{name}.gin"], options.gin_bindings).agent
+            settings = gin_reader.parse(
+                [f"tasks/icu_sepsis/{name}.gin"], options.gin_bindings
+            ).agent
             with tempfile.TemporaryDirectory() as folder:
                 policy = tf_offrl.train(settings, dataset, folder, seed=seed).policy()
             found = task.probabilities(policy, draws=policy.label == "sample")
-            print(f"{name}, seed {seed}: {task.value(found):.4f}, forbidden {found[~task.allowed].sum():g}")
+            print(
+                f"{name}, seed {seed}: {task.value(found):.4f}, forbidden {found[~task.allowed].sum():g}"
+            )
 
 
 if __name__ == "__main__":

@@ -53,4 +53,6 @@ def test_the_guides_agent_trains_from_outside_the_package_and_reloads(cli, tmp_p
     subprocess.run(copy.replace("tf_offrl/", f"'{PROJECT}'/tf_offrl/"), shell=True, check=True)
     cli("train_offline", *shlex.split(train)[2:])
     assert type(tf_offrl.Run("runs/mine").settings).__module__ == "my_agent"
-    subprocess.run([*script("export_policy"), "--root_dir=runs/mine", "--output=policy"], check=True)
+    subprocess.run(
+        [*script("export_policy"), "--root_dir=runs/mine", "--output=policy"], check=True
+    )

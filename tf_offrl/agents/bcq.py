@@ -71,7 +71,8 @@ class BCQAgent(CriticAgent):
             )
             return self.critics.best_of(observation, candidates)
 
-        return {"main": Policy.stateless(best), "explore": Policy.stateless(best, evaluated=())}
+        main = Policy.stateless(best, acting_settings=["n_action_samples"])
+        return {"main": main, "explore": dataclasses.replace(main, evaluated=())}
 
     def runaway_remedy(self, q_mean: float) -> str:
         return "Lower BCQ.phi."

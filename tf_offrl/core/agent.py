@@ -47,7 +47,8 @@ class Policy:
     `parameters` holds the defaults. Training evaluates the policy once for each entry of
     `evaluated`, which overrides them. `explain` takes the arguments of `act`, and so does
     `distribution`, which gives a TFP distribution over the agent's actions. In a task with
-    masks, all three are also given `action_mask`.
+    masks, all three are also given `action_mask`. `acting_settings` names those of the agent's
+    `settings` that only steer this policy, which a label may change after training.
     """
 
     act: Callable[..., tuple[tf.Tensor, State]]
@@ -57,6 +58,7 @@ class Policy:
     explain: Callable[..., dict[str, tf.Tensor]] | None = None
     check_parameters: Callable[..., None] | None = None
     distribution: Callable[..., Any] | None = None
+    acting_settings: Sequence[str] = ()
 
     @classmethod
     def stateless(cls, choose: Callable[..., tf.Tensor], **options: Any) -> "Policy":
@@ -77,6 +79,7 @@ class Agent:
     # Set by `AgentSettings.make_agent`. The underscores keep them clear of a subclass's names.
     history_: "History | None" = None
     default_policy_: str | None = None
+    evaluate_alternatives_: bool = True
 
     def phases(self) -> list[Phase]:
         raise NotImplementedError

@@ -48,6 +48,7 @@ class AgentSettings(Settings):
     reward_shift: float = setting(0.0, "Subtracted from rewards after reward_tune.")
     reward_scale: float = setting(1.0, "Multiplies rewards after reward_shift.", above=0)
     default_policy: str | None = setting(None, "The policy to report; None is the agent's first.")
+    evaluate_alternatives: bool = setting(True, "Evaluate other policies beside the default.")
 
     def __post_init__(self) -> None:
         for name, value in self.values().items():
@@ -75,6 +76,7 @@ class AgentSettings(Settings):
         with keras_objects.seeded(seed):
             agent = self.build(history.seen_task(task), seed)
         agent.history_, agent.default_policy_ = history, self.shared("default_policy")
+        agent.evaluate_alternatives_ = self.shared("evaluate_alternatives")
         agent_checks.check(agent, self)
         return agent
 

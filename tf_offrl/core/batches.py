@@ -71,12 +71,20 @@ class WindowRequest:
     termination_penalty: float = 0.0
     padding: bool = False
     join_episodes: bool = False
+    outcome: bool = False  # Whether to fill in `reward`, `bootstrap` and `next_observation`.
 
 
 @dataclasses.dataclass(frozen=True)
 class Windows:
-    """Consecutive steps, [batch, horizon, size], and the return to the episode's end."""
+    """Consecutive steps, [batch, horizon, size], and the return to the episode's end.
+
+    `real` is 0 on padding. The rest treat the whole window as one transition.
+    """
 
     observations: tf.Tensor
     actions: tf.Tensor
     return_to_go: tf.Tensor
+    real: tf.Tensor | None = None
+    reward: tf.Tensor | None = None
+    bootstrap: tf.Tensor | None = None
+    next_observation: tf.Tensor | None = None

@@ -83,6 +83,10 @@ def network_optimizer() -> Any:
     return setting(None, "This network's own optimiser, in place of optimizer.", choices=OPTIMIZERS)
 
 
+def actor_cosine_decay() -> Any:
+    return setting(False, "Decay the actor's rate along a cosine of its steps. Not in the paper.")
+
+
 def weight_decay(default: float = 0.0) -> Any:
     return setting(default, "Weight of the summed squared kernels in the loss.", at_least=0)
 
@@ -125,6 +129,11 @@ def exploration_noise() -> Any:
 
 def guidance_scale(default: float) -> Any:
     return setting(default, "The guidance scale of the default policy.", at_least=0)
+
+
+def sampling_noise() -> Any:
+    description = "Multiplies the sampler's noise when acting; below 1 is not in the paper."
+    return setting(1.0, description, at_least=0)
 
 
 def guidance_scales(*default: float) -> Any:

@@ -1,5 +1,6 @@
 """An agent's policy in the user's units, for evaluation and export alike."""
 
+import copy
 import dataclasses
 import math
 import re
@@ -20,18 +21,27 @@ _LABEL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*")
 
 
 class UserPolicy:
-    """One policy, with values for its parameters. `label` is text such as `guided(scale=3)`."""
+    """One policy, with values for its parameters. `label` is text such as `guided(scale=3)`.
+
+    A label may also change the policy's acting settings. Policies with one `graph` differ only in
+    their parameters, so they can share a compilation.
+    """
 
     def __init__(self, agent: Agent, task: Task, label: str | None = None) -> None:
         policies = ordered_policies(agent)
         self.name, given = _parse(next(iter(policies)) if label is None else label, policies)
+        names = policies[self.name].acting_settings
+        changes = {name: given.pop(name) for name in names if name in given}
+        if changes:
+            policies = ordered_policies(_with_settings(agent, changes))
+        self.graph = _format(self.name, changes)
         self.task, self.history = task, agent.history_ or History()
         self.on_stacks = policies[self.name]  # It takes what `history.join` gives.
         self.policy = self.history.remembering(self.on_stacks, task)
         self.parameters = {**self.policy.parameters, **given}
         if self.policy.check_parameters:
             self.policy.check_parameters(**self.parameters)
-        self.label = _format(self.name, self.parameters)
+        self.label = _format(self.name, self.parameters | changes)
         self.variables = list(named_variables(agent, optimizers=False).values())
         self._with_density = [name for name, policy in policies.items() if policy.distribution]
 
@@ -102,7 +112,14 @@ def evaluated_labels(agent: Agent) -> list[str]:
         for name, policy in ordered_policies(agent).items()
         for overrides in policy.evaluated
     ]
-    return list(dict.fromkeys(labels))
+    return list(dict.fromkeys(labels)) if agent.evaluate_alternatives_ else labels[:1]
+
+
+def _with_settings(agent: Any, changes: Mapping[str, float]) -> Agent:
+    """A view of the agent that shares its networks. The settings check the new values."""
+    view = copy.copy(agent)
+    view.settings = dataclasses.replace(agent.settings, **changes)
+    return view
 
 
 def _format(name: str, parameters: Mapping[str, float]) -> str:
@@ -118,7 +135,7 @@ def _parse(label: str, policies: Mapping[str, Any]) -> tuple[str, dict[str, floa
     name, arguments = match.groups()
     if name not in policies:
         raise InputError(f"This agent has no policy {name!r}. {suggestion(name, policies)}")
-    known = list(policies[name].parameters)
+    known = [*policies[name].parameters, *policies[name].acting_settings]
     given = {}
     for position, argument in enumerate(filter(str.strip, (arguments or "").split(","))):
         key, _, text = (piece.strip() for piece in argument.rpartition("="))

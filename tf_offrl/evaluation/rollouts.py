@@ -68,8 +68,8 @@ class Evaluator:
 
     def play(self, label: str, **options: Any) -> list[Episode]:
         user_policy = UserPolicy(self.agent, self._task, label)
-        if user_policy.name not in self._policies:
-            self._policies[user_policy.name] = CompiledPolicy(
+        if user_policy.graph not in self._policies:
+            self._policies[user_policy.graph] = CompiledPolicy(
                 user_policy, jit_compile=self._jit_compile
             )
         while len(self._envs) < min(self._n_episodes, self._most_at_once):
@@ -78,7 +78,7 @@ class Evaluator:
         for first in range(0, self._n_episodes, self._most_at_once):
             indices = range(first, min(first + self._most_at_once, self._n_episodes))
             seeds = [episode_seed(self._seed, "evaluation", index) for index in indices]
-            act = self._policies[user_policy.name].start(seeds[0], user_policy.parameters)
+            act = self._policies[user_policy.graph].start(seeds[0], user_policy.parameters)
             episodes += play(
                 self._envs[: len(seeds)],
                 seeds,

@@ -81,6 +81,21 @@ class Scalar(Network):
         self.number.value.assign(tf.clip_by_value(self(), low, high))
 
 
+class RunningMean(Network):
+    """A measured number that follows about the last hundred values that it was shown."""
+
+    def __init__(self, value: float) -> None:
+        super().__init__()
+        self.number = self.weight("number", value, trainable=False)
+
+    def call(self) -> tf.Tensor:
+        return tf.convert_to_tensor(self.number)
+
+    def follow(self, value: tf.Tensor) -> None:
+        """`value` must be the same on every replica."""
+        self.number.value.assign(0.99 * self() + 0.01 * value)
+
+
 @keras.saving.register_keras_serializable("tf_offrl")
 class Dense(Network):
     def __init__(

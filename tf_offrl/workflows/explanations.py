@@ -20,16 +20,16 @@ _N_TRIED, _N_SHOWN = 12, 3
 def explain_sweep(path: Path, rows: Sequence[Row], user_policies: Sequence[UserPolicy]) -> bool:
     """Return against the one parameter in which the evaluated policies differ."""
     name, count = collections.Counter(
-        user_policy.name for user_policy in user_policies
+        user_policy.graph for user_policy in user_policies
     ).most_common(1)[0]
     swept = [
-        (a.parameters, row) for a, row in zip(user_policies, rows, strict=True) if a.name == name
+        (a.parameters, row) for a, row in zip(user_policies, rows, strict=True) if a.graph == name
     ]
     if count < 2 or len(swept[0][0]) != 1:
         return False
     (parameter,) = swept[0][0]
     points = [(given[parameter], row["return_mean"], row["return_std"]) for given, row in swept]
-    default = points[0][:2] if user_policies[0].name == name else None
+    default = points[0][:2] if user_policies[0].graph == name else None
     plots.draw_sweep(path, points, default, parameter, f"{name} at step {rows[0]['step']:,}")
     return True
 

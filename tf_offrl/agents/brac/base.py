@@ -37,7 +37,7 @@ class BRACSettings(ActorCriticSettings):
     critic_learning_rate: fields.Rate = fields.learning_rate(1e-3)
     alpha_learning_rate: fields.Rate = fields.learning_rate(1e-3)
     alpha_optimizer: fields.OptimizerChoice = fields.network_optimizer()
-    cosine_decay: bool = setting(False, "Decay the actor's rate along a cosine of its own steps.")
+    cosine_decay: bool = fields.actor_cosine_decay()
     alpha: float = setting(1.0, "Weight of the divergence; it must outweigh Q.", at_least=0)
     alpha_max: float = setting(500.0, "The most that a trained alpha may reach.", above=0)
     train_alpha: bool = setting(False, "Adjust alpha to hold target_divergence.")
@@ -98,7 +98,8 @@ class BRACAgent(CriticAgent):
             return self.critics.best_of(observation, candidates)
 
         main, explore = self.actor.policies().values()
-        return {"main": main, "max_q": Policy.stateless(max_q), "explore": explore}
+        ranking = Policy.stateless(max_q, acting_settings=["n_action_samples"])
+        return {"main": main, "max_q": ranking, "explore": explore}
 
     def runaway_remedy(self, q_mean: float) -> str:
         name = type(self.settings).__name__

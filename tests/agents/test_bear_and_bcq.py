@@ -127,3 +127,16 @@ def test_both_of_bcqs_targets_follow_their_networks():
         *setup.agent.target_critics.get_weights(),
     ):
         close(weights, 0.394230)
+
+
+@pytest.mark.parametrize(("use_sqrt", "mmd"), [(True, 0.222219), (False, 0.049380)])
+def test_the_value_penalty_takes_the_constraint_from_the_backup(use_sqrt, mmd):
+    class Noise(FixedNoise):
+        def fold(self, index):
+            return self
+
+    agent = bear(n_mmd_action_samples=1, value_penalty=True, use_sqrt=use_sqrt, initial_alpha=2)
+    hold_mean_at(agent, 1.0)
+    set_all(agent.target_critics, 0)
+    target = agent.critic_loss(make_batch([[0.0]]), Noise())[1]["q_target_mean"]
+    close(target, 1 - 0.99 * 2 * (mmd - 0.05))

@@ -22,7 +22,7 @@ from tf_offrl.networks.layers import Scalar
 from tf_offrl.networks.mlp import with_target
 from tf_offrl.networks.vae import ActionVAE
 from tf_offrl.ops.backups import mix, pick, td_loss
-from tf_offrl.ops.divergences import bear_mmd
+from tf_offrl.ops.divergences import bear_mmd, squared_mmd
 from tf_offrl.ops.gaussians import SquashedGaussian
 
 
@@ -51,6 +51,13 @@ class BEAR(ActorCriticSettings):
         "laplacian", "laplacian or gaussian.", choices=("laplacian", "gaussian")
     )
     mmd_sigma: float = setting(20.0, "Bandwidth of the kernel.", above=0)
+    use_sqrt: bool = setting(
+        True, "Constrain the root of the squared MMD. False, a spring, is not the authors' form."
+    )
+    value_penalty: bool = setting(
+        False, "Subtract the constraint in the backup too, as BRAC does. Not in the paper."
+    )
+    cosine_decay: bool = fields.actor_cosine_decay()
     n_mmd_action_samples: int = setting(4, "Actions a side in the MMD.", at_least=1)
     n_target_samples: int = setting(10, "Actions ranked in the backup.", at_least=1)
     n_action_samples: int = fields.n_action_samples(100)
@@ -72,7 +79,9 @@ class BEARAgent(CriticAgent):
         self.vae = ActionVAE(settings, task, settings.vae_layers, rng, FAN_IN)
         self.log_alpha = Scalar(math.log(settings.initial_alpha))
         self.log_temperature = Scalar(math.log(settings.initial_temperature))
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor)
+        self.actor_optimizer = settings.optimizer_for(
+            "actor", self.actor, decay_steps=settings.train_steps * settings.cosine_decay
+        )
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
         self.vae_optimizer = settings.optimizer_for("vae", self.vae)
         self.alpha_optimizer = settings.optimizer_for("alpha", self.log_alpha)
@@ -99,7 +108,7 @@ class BEARAgent(CriticAgent):
         main, explore = self.actor.policies().values()
         sample = dataclasses.replace(explore, evaluated=({},))
         return {
-            "max_q": Policy.stateless(max_q),
+            "max_q": Policy.stateless(max_q, acting_settings=["n_action_samples"]),
             "sample": sample,
             "main": main,
             "explore": explore,
@@ -138,16 +147,15 @@ class BEARAgent(CriticAgent):
         values = mix(self.target_critics(following, tf.tanh(raw)), settings.ensemble_q_lambda)
         best = tf.argmax(values, axis=1)  # Entropy plays no part in the choice.
         value = pick(values, best) - self._entropy_cost(policy, pick(raw, best))
+        if settings.value_penalty:
+            value -= self._constraint(self._mmd(following, policy, *key.fold(1).split(2)))
         return td_loss(self.critics(batch.observation, batch.action), self.backup(batch, value))
 
     def actor_loss(self, batch: Transitions, key: Key, use_q: bool) -> tuple[tf.Tensor, Metrics]:
         """alpha (MMD - threshold) + mean(T log pi(b|s) - min_k Q_k(s, b)), b ~ pi."""
-        settings, policy = self.settings, self.actor(batch.observation)
+        policy = self.actor(batch.observation)
         policy_key, vae_key, action_key = key.split(3)
-        # Both sides are compared before tanh.
-        ours = policy.sample_raw(policy_key, settings.n_mmd_action_samples)
-        likely = self.vae.propose(batch.observation, settings.n_mmd_action_samples, vae_key)
-        mmd = tf.reduce_mean(bear_mmd(ours, likely, settings.mmd_kernel, settings.mmd_sigma))
+        mmd = tf.reduce_mean(self._mmd(batch.observation, policy, policy_key, vae_key))
         loss = constraint = self._constraint(mmd)
         if use_q:
             raw = policy.sample_raw(action_key)
@@ -161,6 +169,17 @@ class BEARAgent(CriticAgent):
             None, key
         )
         return loss, {"temperature_loss": loss}
+
+    def _mmd(
+        self, observation: tf.Tensor, policy: SquashedGaussian, policy_key: Key, vae_key: Key
+    ) -> tf.Tensor:
+        """One estimate a row. Both sides are compared before tanh."""
+        settings = self.settings
+        ours = policy.sample_raw(policy_key, settings.n_mmd_action_samples)
+        likely = self.vae.propose(observation, settings.n_mmd_action_samples, vae_key)
+        if settings.use_sqrt:
+            return bear_mmd(ours, likely, settings.mmd_kernel, settings.mmd_sigma)
+        return squared_mmd(ours, likely, settings.mmd_kernel, 2 * settings.mmd_sigma)
 
     def _constraint(self, mmd: tf.Tensor) -> tf.Tensor:
         return tf.exp(self.log_alpha()) * (mmd - self.settings.alpha_threshold)

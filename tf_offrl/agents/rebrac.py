@@ -34,6 +34,7 @@ class ReBRAC(ActorCriticSettings):
     critic_layer_norm: bool = fields.critic_layer_norm(True)
     beta_actor: float = setting(0.01, "Weight of the actor's distance from the log.", at_least=0)
     beta_critic: float = setting(0.01, "Weight of that distance in the backup.", at_least=0)
+    cosine_decay: bool = fields.actor_cosine_decay()
     policy_noise: float = fields.policy_noise()
     noise_clip: float = fields.noise_clip()
     exploration_noise: float = fields.exploration_noise()
@@ -60,7 +61,10 @@ class ReBRACAgent(CriticAgent):
                 last_init=uniform(3e-3),
             )
         )
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor)
+        n_actor_steps = -(-settings.train_steps // settings.update_freq)
+        self.actor_optimizer = settings.optimizer_for(
+            "actor", self.actor, decay_steps=n_actor_steps * settings.cosine_decay
+        )
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
 
     def phases(self) -> list[Phase]:

@@ -27,6 +27,11 @@ class TD3BC(ActorCriticSettings):
     normalize_observations: bool = fields.normalize_observations(True)
     update_freq: int = fields.delayed_update_freq()
     alpha: float = setting(2.5, "Weight of Q against cloning.", at_least=0)
+    sum_cloning: bool = setting(
+        False,
+        "Sum the cloning error over an action, so that alpha suits any size. Not in the paper.",
+    )
+    cosine_decay: bool = fields.actor_cosine_decay()
     policy_noise: float = fields.policy_noise()
     noise_clip: float = fields.noise_clip()
     exploration_noise: float = fields.exploration_noise()
@@ -42,7 +47,11 @@ class TD3BCAgent(CriticAgent):
             lambda: DeterministicActor(settings, task, settings.actor_layers, rng)
         )
         self.critics, self.target_critics = with_target(lambda: Critics(settings, task, rng))
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor)
+        self.actor_optimizer = settings.optimizer_for(
+            "actor",
+            self.actor,
+            decay_steps=settings.train_steps // settings.update_freq * settings.cosine_decay,
+        )
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
 
     def phases(self) -> list[Phase]:
@@ -77,6 +86,8 @@ class TD3BCAgent(CriticAgent):
     def actor_loss(self, batch: Transitions, q_scale: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
         """mean (pi(s) - a)^2 - alpha mean Q / mean |Q|, with Q = Q_1(s, pi(s))."""
         cloning = tf.reduce_mean(tf.square(self.actor(batch.observation) - batch.action))
+        if self.settings.sum_cloning:
+            cloning *= self.task.actions.size
         weight = self.settings.alpha / tf.maximum(q_scale, 1e-8)
         loss = cloning - weight * tf.reduce_mean(self._actor_q(batch))
         return loss, {"actor_loss": loss, "cloning_loss": cloning}

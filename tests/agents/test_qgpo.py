@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -18,6 +19,7 @@ from tests.support import (
     set_all,
     set_up,
     toy_dataset,
+    train_briefly,
 )
 from tests.tiny_agents import CASES
 from tf_offrl.base import memory
@@ -146,3 +148,58 @@ def test_a_trained_agent_tilts_a_two_mode_bandit_as_theory_says():
     ]
     assert abs(right[0] - 0.5) < 0.05
     assert abs(right[1] - 1 / (1 + math.exp(-1.5))) < 0.05
+
+
+class GaussianBehavior:
+    """The exact score of actions drawn from N(0, 0.2^2)."""
+
+    shifts = staticmethod(lambda observation, times: [times[..., None, None]])
+
+    def __call__(self, noisy, shifts):
+        signal, noise = vp_diffusion.schedule(shifts[0])
+        return -noise * noisy / (0.04 * signal**2 + noise**2)
+
+
+@pytest.mark.parametrize("policy", ["guided", "critic_gradient"])
+@pytest.mark.parametrize(("max_shift", "mean"), [(None, 0.04 * 3 * 2), (0.5, 0.5 * 0.2)])
+def test_a_linear_critic_shifts_a_gaussian_behaviour_exactly(policy, max_shift, mean):
+    agent = build(
+        guidance_form="residual",
+        solver_evaluations=30,
+        time_power=2,
+        sampling_noise=0,
+        max_shift=max_shift,
+    )
+    agent.behavior = GaussianBehavior()
+    agent.target_critics = StubCritics(lambda action: 2 * action[None, ..., 0])
+    close(agent.policies()[policy].act(tf.zeros((1, 1)), {}, KEY, scale=f32(1))[0], mean, 0.006)
+
+
+def test_a_label_changes_the_number_of_solver_evaluations():
+    def act(label, **chosen):
+        agent = build(**chosen)
+        agent.behavior = GaussianBehavior()
+        return UserPolicy(agent, agent.task, label).step([tf.zeros((4, 1))], {}, KEY)[0].numpy()
+
+    changed = act("guided(solver_evaluations=2)")
+    assert (changed == act(None, solver_evaluations=2)).all()
+    assert (changed != act(None, solver_evaluations=3)).all()
+
+
+def test_a_relative_beta_ignores_the_scale_of_q():
+    def entropy(unit):
+        agent = build(relative_beta=True)
+        agent.target_critics = StubCritics(lambda action: [[[0.0, unit, 2 * unit]]])
+        agent.q_spread.number.assign(unit)
+        return agent.guidance_loss(make_batch([[0.0]], derived=SUPPORT), KEY)[1]["label_entropy"]
+
+    close([entropy(0.01), entropy(100.0)], 0.207022)
+
+
+def test_a_borrowed_diffusion_model_is_not_trained_again():
+    lender = train_briefly("lender", CASES["qgpo"][0])
+    settings = dataclasses.replace(lender.settings, behavior_run="lender", train_steps=2)
+    borrower = train_briefly("borrower", settings)
+    weights = [run.load_agent()[0].behavior.get_weights() for run in (lender, borrower)]
+    np.testing.assert_equal(*weights)
+    assert {row["phase"] for row in borrower.metrics} == {"critic_and_guidance"}

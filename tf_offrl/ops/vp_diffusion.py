@@ -26,9 +26,15 @@ def contrastive_energy_loss(energies: tf.Tensor, tilts: tf.Tensor) -> tuple[tf.T
     return loss, entropy
 
 
-def solver_times(n_evaluations: int) -> np.ndarray:
+def packed(time: Any, power: float) -> Any:
+    """Moves evenly spread times towards the earliest, keeping both ends. A power of 1 is none."""
+    span = 1 - EARLIEST_TIME
+    return time if power == 1 else EARLIEST_TIME + span * ((time - EARLIEST_TIME) / span) ** power
+
+
+def solver_times(n_evaluations: int, power: float = 1.0) -> np.ndarray:
     """The times at which the sampler evaluates the networks."""
-    return np.linspace(1, EARLIEST_TIME, n_evaluations + 1)[:-1]
+    return packed(np.linspace(1, EARLIEST_TIME, n_evaluations + 1), power)[:-1]
 
 
 def solve(
@@ -36,12 +42,13 @@ def solve(
     start: tf.Tensor,
     n_evaluations: int,
     order: int = 2,
+    power: float = 1.0,
 ) -> tf.Tensor:
     """Turns unit noise into a sample. `predict_noise(x, i)` is called at `solver_times[i]`.
 
     Every evaluation is one turn of a loop, so the networks are compiled once.
     """
-    table = tf.constant(_coefficients(n_evaluations, order), tf.float32)
+    table = tf.constant(_coefficients(n_evaluations, order, power), tf.float32)
 
     def turn(index: tf.Tensor, x: tf.Tensor, earlier: tf.Tensor, earlier_clean: tf.Tensor) -> Any:
         signal, noise, *weights = tf.unstack(table[index])
@@ -53,9 +60,9 @@ def solve(
     return tf.while_loop(lambda index, *_: index < n_evaluations, turn, state)[1]
 
 
-def _coefficients(n: int, order: int) -> np.ndarray:
+def _coefficients(n: int, order: int, power: float) -> np.ndarray:
     """For each turn: the two scales, then the weights of x, its clean estimate, and both before."""
-    signal, noise = schedule(np.linspace(1, EARLIEST_TIME, n + 1), np)
+    signal, noise = schedule(np.append(solver_times(n, power), EARLIEST_TIME), np)
     log_ratio = np.log(signal / noise)
 
     def move(source: int, target: int) -> tuple[float, float]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_offrl.core.random import shape_of
 from tf_offrl.core.task import Task
 from tf_offrl.networks.encoders import make_encoder
+from tf_offrl.networks.initializers import uniform
 from tf_offrl.networks.layers import Dense, Network
 from tf_offrl.networks.mlp import MLP
 
@@ -97,3 +98,19 @@ class GuidanceNetwork(Network):
 
     def on_features(self, noisy: tf.Tensor, features: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
         return self.mlp.call_shared(noisy, tf.concat([self.time(time), features], axis=-1))[..., 0]
+
+
+class ResidualGuidance(Network):
+    """What the energy of denoised actions, [batch, n, size], adds to beta Q. It starts near 0."""
+
+    def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.encoder = make_encoder(settings, task, rng)
+        n_in = task.actions.size + 1 + self.encoder.size
+        self.mlp = MLP(
+            n_in, settings.guidance_layers, 1, rng, activation=silu, last_init=uniform(1e-3)
+        )
+
+    def call(self, clean: tf.Tensor, observation: tf.Tensor, clarity: tf.Tensor) -> tf.Tensor:
+        shared = tf.concat([clarity[:, None], self.encoder(observation)], axis=-1)
+        return self.mlp.call_shared(clean, shared)[..., 0]

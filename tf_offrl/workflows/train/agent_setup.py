@@ -95,5 +95,5 @@ def _borrow_weights(agent: Agent, task: Task) -> None:
         except ValueError as error:
             raise InputError(
                 f"The {theirs} of {root_dir} does not fit: {error}. Set {ours}_layers to its "
-                f"{theirs}_layers."
+                f"{theirs}_layers, and any other of that network's sizes likewise."
             ) from error

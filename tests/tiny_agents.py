@@ -143,6 +143,42 @@ CASES = {
 }
 
 
+def _variant(name, moved, **changes):
+    return dataclasses.replace(CASES[name][0], **changes), CASES[name][1], moved
+
+
+# Further forms of the agents that cost most to compile.
+VARIANTS = {
+    "qgpo_residual": _variant(
+        "qgpo",
+        ["behavior", "critics q_spread support_variance target_critics", "guidance"],
+        guidance_form="residual",
+        relative_beta=True,
+        action_spread=None,
+        max_shift=2.0,
+        time_power=2.0,
+    ),
+    "diffuser_bootstrapped": _variant(
+        "diffuser",
+        [
+            "average_denoiser average_value denoiser state_value usual_slope value",
+            "average_denoiser denoiser",
+        ],
+        value_form="bootstrapped",
+        relative_guidance=True,
+    ),
+    "diffuser_inverse_energy": _variant(
+        "diffuser",
+        [
+            "average_denoiser average_value denoiser inverse value",
+            "average_denoiser denoiser inverse",
+        ],
+        inverse_dynamics=True,
+        calc_energy=True,
+    ),
+}
+
+
 def case(name):
-    settings, kind, moved = CASES[name]
+    settings, kind, moved = (CASES | VARIANTS)[name]
     return settings, toy_dataset(**kind), moved

@@ -9,7 +9,7 @@ import tf_offrl as rl
 from tests.support import KEY, close, f32, n_parameters, plain_task, set_all, set_up, toy_dataset
 from tests.tiny_agents import CASES
 from tf_offrl.agents.diffuser import policies
-from tf_offrl.agents.diffuser.plans import Planner, PlanSpace
+from tf_offrl.agents.diffuser.plans import Planner, PlanSpace, denoise
 from tf_offrl.core.batches import Windows
 from tf_offrl.core.layouts import ObservationLayout
 from tf_offrl.core.optimize import blend
@@ -146,6 +146,8 @@ def test_controller():
 class CountingPlanner:
     """Row h of the nth plan holds n / 10 + h / 100 throughout."""
 
+    inverse = None
+
     def __init__(self, space):
         self.shape, self.n_plans = space.shape, 0
 
@@ -194,8 +196,83 @@ def test_each_environment_gets_its_own_best_plan():
         ({"mode": "goal"}, "needs Dict observations with a 'desired_goal'"),
         ({"clip_denoised": True}, "needs Diffuser.normalizer='limits'"),
         ({"n_groups": 3}, "must divide"),
+        ({"value_kernel_size": 4}, "value_kernel_size must be odd"),
+        ({"inverse_dynamics": True, "replan_interval": 4}, "one action fewer"),
+        ({"inverse_dynamics": True, "value_form": "bootstrapped"}, "takes the actions out"),
     ],
 )
 def test_impossible_settings_are_refused_before_training(chosen, message):
     with pytest.raises(rl.InputError, match=message):
         set_up(dataclasses.replace(CASES["diffuser"][0], **chosen), toy_dataset())
+
+
+def test_no_sampling_noise_gives_the_mode():
+    close(sample_with_exact_networks(n=2, sampling_noise=0.0), 0.5, 0.001)
+
+
+@pytest.mark.parametrize(("slope", "moved"), [(1e-3, 0.15), (2e-3, 0.3), (50.0, 0.3)])
+def test_relative_guidance_moves_the_first_action_by_at_most_its_scale(slope, moved):
+    settings = rl.Diffuser(
+        **SMALL,
+        n_diffusion_steps=1,
+        value_form="bootstrapped",
+        relative_guidance=True,
+        n_guide_steps=1,
+        t_stopgrad=0,
+    )
+    space = PlanSpace(settings, unit_task(2, 1))
+    value, usual_slope = (lambda x, k: slope * x[:, 0, 0]), (lambda: f32(2e-3))
+    planner = Planner(settings, space, lambda x, k: 0 * x, value, None, usual_slope)
+    close(planner.sample(space.anchors(tf.zeros((1, 2))), KEY, f32(0.3))[0][0, 0, 0], moved)
+
+
+def test_the_value_network_takes_a_shape_of_its_own():
+    def sizes(**chosen):
+        agent = rl.Diffuser(**SMALL | chosen).build(unit_task(2, 1), 0)
+        return n_parameters(agent.denoiser), n_parameters(agent.value)
+
+    assert sizes(value_width=16) == (sizes()[0], sizes(width=16)[1])
+
+
+def test_the_inverse_model_ignores_steps_into_padding():
+    agent = rl.Diffuser(**SMALL, inverse_dynamics=True).build(unit_task(2, 1), 0)
+    set_all(agent.inverse, 0)
+    actions, real = f32([[[0.5], [1], [1], [1]]]), f32([[1, 1, 0, 0]])
+    batch = Windows(tf.zeros((1, 4, 2)), actions, tf.zeros(1), real=real)
+    assert agent.space.shape == (4, 2)
+    close(agent.inverse_loss(batch)[0], 0.25 / 3)
+
+
+@pytest.mark.parametrize(("predict_epsilon", "factor"), [(True, 4), (False, -3)])
+def test_the_noise_is_the_gradient_of_the_energy(predict_epsilon, factor):
+    # U(x) = 3 x has the energy |2 x|^2 / 2, whose gradient is 4 x.
+    settings = rl.Diffuser(**SMALL, calc_energy=True, predict_epsilon=predict_epsilon)
+    close(denoise(settings, lambda x: 3 * x, f32([[[1, 2]]])), [[[factor, 2 * factor]]])
+
+
+def test_training_an_energy_takes_true_second_derivatives():
+    agent = rl.Diffuser(**SMALL, calc_energy=True).build(unit_task(2, 1), 0)
+    batch = Windows(KEY.normal((8, 4, 2)), tf.zeros((8, 4, 1)), tf.zeros(8))
+    weights = [variable.value for variable in agent.denoiser.trainable_variables]
+    with tf.GradientTape() as tape:
+        loss = agent.diffusion_loss(batch, KEY)[0]
+    slopes = tape.gradient(loss, weights)
+    norm, losses = tf.linalg.global_norm(slopes), []
+    for step in (1e-3, -2e-3):
+        for weight, slope in zip(weights, slopes, strict=True):
+            weight.assign_add(step * slope / norm)
+        losses.append(agent.diffusion_loss(batch, KEY)[0])
+    close((losses[0] - losses[1]) / 2e-3 / norm, 1, 0.01)
+
+
+def test_a_window_is_one_transition_that_sees_a_fall():
+    ends = np.arange(5) == 4
+    dataset = rl.Dataset.from_arrays(
+        np.arange(5.0)[:, None], np.linspace(-1, 1, 5), np.ones(5), ends
+    )
+    settings = rl.Diffuser(**SMALL, value_form="bootstrapped", discount=0.5, termination_penalty=-8)
+    learner = set_up(settings, dataset).learner
+    batch = learner._windows[learner.phase.request].gather(tf.range(5))
+    close(batch.reward, [1.875, 1.875 - 1, 1.75 - 2, 1.5 - 4, 1 - 8])
+    close(batch.bootstrap, [0.0625, 0, 0, 0, 0])
+    close(batch.next_observation[0], 4)

@@ -46,6 +46,7 @@ class Schedule:
         predict_clean: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
         condition: Callable[[tf.Tensor], tf.Tensor],
         guide: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor] | None = None,
+        noise_share: float = 1.0,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The finished plans, and the input of the last step. `guide(x, k, variance)` shifts x."""
 
@@ -53,14 +54,15 @@ class Schedule:
             if guide is not None:  # Before denoising, as the authors' code has it.
                 x = guide(x, k, _at(self.variance, k))
             mean = _at(self.clean_weight, k) * predict_clean(x, k) + _at(self.noisy_weight, k) * x
-            noise = _at(np.sqrt(self.variance), k) * key.fold(k).normal(shape_of(x))
+            spread = _at(noise_share * np.sqrt(self.variance), k)
+            noise = spread * key.fold(k).normal(shape_of(x))
             return (
                 k - 1,
                 tf.ensure_shape(condition(mean + noise), start.shape),
                 tf.ensure_shape(x, start.shape),
             )
 
-        start = condition(start)
+        start = condition(noise_share * start)
         _, plans, last_input = tf.while_loop(
             lambda k, *_: k >= 0, turn, (tf.constant(len(self.beta) - 1), start, start)
         )

@@ -12,7 +12,7 @@ from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.data import cache
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.sampling.store import Store, device_variable, take
+from tf_offrl.sampling.store import TERMINATED, Store, device_variable, take
 
 
 class WindowSampler:
@@ -32,7 +32,7 @@ class WindowSampler:
             chosen = key.integers(
                 [self._request.batch_size // devices.n_replicas()], self.n_windows
             )
-            return vars(self.gather(chosen)), chosen
+            return {k: v for k, v in vars(self.gather(chosen)).items() if v is not None}, chosen
 
         columns, chosen = devices.fused(draw)
         return Windows(**columns), chosen
@@ -54,7 +54,27 @@ class WindowSampler:
             tf.where(tf.reshape(real, [*real.shape, *[1] * (seen.shape.rank - 2)]), seen, padding),
             units.action_to_agent(task.actions, actions),
             take(self._returns, chosen),
+            tf.cast(real, tf.float32),
+            **(
+                self._outcome(rows, take(self._steps_left, chosen)) if self._request.outcome else {}
+            ),
         )
+
+    def _outcome(self, rows: tf.Tensor, steps_left: tf.Tensor) -> dict[str, tf.Tensor]:
+        store, request = self._store, self._request
+        span = tf.minimum(steps_left, request.horizon)
+        last = rows[:, 0] + span - 1
+        falls = (span == steps_left) & (tf.cast(store.column("end", last), tf.int32) == TERMINATED)
+        discounts = (request.discount ** np.arange(request.horizon + 1)).astype(np.float32)
+        rewards = units.reward_to_agent(store.task, store.column("reward", rows)) * discounts[:-1]
+        earned = tf.where(tf.range(request.horizon) < span[:, None], rewards, 0.0)
+        penalty = tf.where(falls, request.termination_penalty * tf.gather(discounts, span - 1), 0.0)
+        position, age = store.column("position", last), tf.cast(store.column("age", last), tf.int32)
+        return {
+            "reward": tf.reduce_sum(earned, axis=1) + penalty,
+            "bootstrap": tf.where(falls, 0.0, tf.gather(discounts, span)),
+            "next_observation": store.seen(self._history, last + 1, position + 1, age + 1),
+        }
 
 
 def list_windows(

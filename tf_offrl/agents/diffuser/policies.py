@@ -20,17 +20,18 @@ def replanning(settings: Diffuser, space: PlanSpace, planner: Planner, *, guided
 
     def plan(observation: tf.Tensor, key: Key, **scale: tf.Tensor) -> dict[str, tf.Tensor]:
         if not guided:
-            actions, states = space.decode(planner.sample(space.anchors(observation), key)[0])
+            drawn = planner.sample(space.anchors(observation), key)[0]
+            actions, states = space.decode(drawn, planner.inverse)
             return {"plan": states, "plan_actions": actions}
         best, value = planner.best(observation, key, **scale)
-        actions, states = space.decode(best)
+        actions, states = space.decode(best, planner.inverse)
         return {"plan": states, "plan_actions": actions, "plan_value": value}
 
     def initial_state(n: Any) -> State:
         if interval == 1:
             return {}
         return {
-            "actions": tf.zeros([n, interval, space.n_actions]),
+            "actions": tf.zeros([n, interval, space.action_size]),
             "taken": tf.fill([n], interval),
         }
 
@@ -52,6 +53,11 @@ def replanning(settings: Diffuser, space: PlanSpace, planner: Planner, *, guided
         parameters={"scale": settings.guidance_scale} if guided else {},
         evaluated=[{}, *({"scale": scale} for scale in settings.guidance_scales if guided)],
         explain=lambda observation, state, key, **scale: plan(observation, key, **scale),
+        acting_settings=[
+            *("sampling_noise", "replan_interval"),
+            *("plan_batch_size", "n_guide_steps", "t_stopgrad") * guided,
+            *("target_return", "condition_weight") * settings.return_conditioning,
+        ],
     )
 
 
@@ -59,7 +65,7 @@ def waypoint_following(
     settings: Diffuser, task: Task, space: PlanSpace, planner: Planner
 ) -> Policy:
     """Plans when an episode starts and when its goal changes. The plan's own actions are unused."""
-    n, horizon = space.n_actions, settings.horizon
+    n, horizon = space.action_size, settings.horizon
     goal_columns = task.observations.columns("desired_goal")
 
     def initial_state(n_episodes: Any) -> State:
@@ -74,7 +80,7 @@ def waypoint_following(
         stale = (state["step"] == 0) | tf.reduce_any(goal != state["goal"], axis=1)
         anchors = space.anchors(observation[:, space.state_columns], tf.pad(goal, [[0, 0], [0, n]]))
         plan = _renewed(
-            state["plan"], stale, lambda: space.decode(planner.sample(anchors, key)[0])[1]
+            state["plan"], stale, lambda: space.states_of(planner.sample(anchors, key)[0])
         )
         return {"plan": plan, "goal": goal, "step": tf.where(stale, 0, state["step"]) + 1}
 
@@ -86,7 +92,12 @@ def waypoint_following(
         force = steer(observation[:, space.state_columns], waypoint, settings)
         return units.action_to_agent(task.actions, force), state
 
-    return Policy(act, initial_state, explain=lambda *inputs: {"plan": current(*inputs)["plan"]})
+    return Policy(
+        act,
+        initial_state,
+        explain=lambda *inputs: {"plan": current(*inputs)["plan"]},
+        acting_settings=["sampling_noise", "position_gain", "velocity_gain"],
+    )
 
 
 def steer(state: tf.Tensor, waypoint: tf.Tensor, settings: Diffuser) -> tf.Tensor:

@@ -35,6 +35,31 @@ class Diffuser(AgentSettings):
     kernel_size: int = setting(5, "Taps in a convolution; odd.", at_least=1)
     n_groups: int = setting(8, "Groups in GroupNorm.", at_least=1)
     attention: bool = setting(False, "Use linear attention in the denoiser.")
+    calc_energy: bool = setting(
+        False, "Denoise by the gradient of an energy, as DI-engine can. Not in the paper."
+    )
+    inverse_dynamics: bool = setting(
+        False, "Plan observations alone, and infer the action between each two. Not in the paper."
+    )
+    inverse_layers: tuple[int, ...] = fields.layers(256, 256)
+    value_form: str = setting(
+        "return",
+        "return, or bootstrapped, which reads the first state and the actions: not in the paper.",
+        choices=("return", "bootstrapped"),
+    )
+    value_width: int | None = setting(None, "The return network's width, if its own.", at_least=4)
+    value_width_multipliers: tuple[int, ...] | None = setting(
+        None, "The return network's width_multipliers, if its own.", at_least=1
+    )
+    value_kernel_size: int | None = setting(
+        None, "The return network's kernel_size, if its own.", at_least=1
+    )
+    value_layers: tuple[int, ...] = setting(
+        (256, 256), "Hidden widths of the bootstrapped value.", at_least=1
+    )
+    expectile: float = setting(
+        0.7, "How far the bootstrapped value leans to the best logged plans.", above=0, below=1
+    )
     predict_epsilon: bool = setting(False, "Predict the noise, not the clean plan.")
     clip_denoised: bool = setting(False, "Clip clean estimates to [-1, 1]; needs limits.")
     action_weight: float = setting(10.0, "Loss weight of a plan's first action.", at_least=0)
@@ -47,6 +72,7 @@ class Diffuser(AgentSettings):
     denoiser_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     value_learning_rate: fields.Rate = fields.learning_rate(2e-4)
     value_optimizer: fields.OptimizerChoice = fields.network_optimizer()
+    cosine_decay: bool = setting(False, "Decay each rate along a cosine. Not in the paper.")
     update_rate: float = setting(
         0.005, "Share of the way that the weight average moves.", above=0, at_most=1
     )
@@ -59,6 +85,12 @@ class Diffuser(AgentSettings):
     n_guide_steps: int = setting(2, "Gradient shifts before each denoising step.", at_least=0)
     t_stopgrad: int = setting(2, "The last denoising steps, which are not guided.", at_least=0)
     scale_grad_by_variance: bool = setting(True, "Multiply guidance by the step's variance.")
+    relative_guidance: bool = setting(
+        False,
+        "The scale is the most that one shift moves the first action, in the normaliser's units. "
+        "Not in the paper.",
+    )
+    sampling_noise: float = fields.sampling_noise()
     return_conditioning: bool = setting(False, "Also tell the denoiser the window's return.")
     condition_dropout: float = setting(
         0.1, "Share of rows that hide the return.", at_least=0, below=1
@@ -76,6 +108,19 @@ class Diffuser(AgentSettings):
     @property
     def steps_with_value(self) -> int:
         return 0 if self.mode == "goal" else self.value_steps
+
+    @property
+    def bootstraps(self) -> bool:
+        return self.value_form == "bootstrapped" and self.steps_with_value > 0
+
+    @property
+    def value_shape(self) -> tuple[int, tuple[int, ...], int]:
+        """The return network's width, multipliers and kernel size."""
+        return (
+            self.value_width or self.width,
+            self.value_width_multipliers or self.width_multipliers,
+            self.value_kernel_size or self.kernel_size,
+        )
 
     @property
     def needs_rewards(self) -> bool:  # type: ignore[override]
@@ -98,19 +143,45 @@ class Diffuser(AgentSettings):
             )
         if self.kernel_size % 2 == 0 or self.width % 2:
             raise InputError("Diffuser.kernel_size must be odd, and Diffuser.width even.")
-        deepest = self.width * multipliers[-1]
-        if self.width % self.n_groups or (self.steps_with_value and deepest % (4 * self.n_groups)):
+        if self.width % self.n_groups:
             raise InputError(
-                f"Diffuser.n_groups ({self.n_groups}) must divide the width "
-                f"({self.width}) and, for "
-                f"the value network, a quarter of the widest level ({deepest})."
+                f"Diffuser.n_groups ({self.n_groups}) must divide the width ({self.width})."
             )
+        if self.steps_with_value and not self.bootstraps:
+            self._check_value_shape()
+        if self.inverse_dynamics:
+            self._check_inverse_dynamics()
+        if self.calc_energy and self.attention:
+            raise InputError("Diffuser.calc_energy cannot be used with Diffuser.attention.")
         if self.clip_denoised and self.normalizer != "limits":
             raise InputError("Diffuser.clip_denoised needs Diffuser.normalizer='limits'.")
         if self.replan_interval > self.horizon:
             raise InputError("Diffuser.replan_interval cannot be more than Diffuser.horizon.")
         if self.mode == "goal" and self.horizon < 2:
             raise InputError("Diffuser.mode='goal' needs a horizon of 2 or more.")
+
+    def _check_value_shape(self) -> None:
+        width, multipliers, kernel_size = self.value_shape
+        if kernel_size % 2 == 0 or width % 2:
+            raise InputError("Diffuser.value_kernel_size must be odd, and value_width even.")
+        deepest = width * multipliers[-1]
+        if width % self.n_groups or deepest % (4 * self.n_groups):
+            raise InputError(
+                f"Diffuser.n_groups ({self.n_groups}) must divide the value network's width "
+                f"({width}) and a quarter of its widest level ({deepest})."
+            )
+
+    def _check_inverse_dynamics(self) -> None:
+        if self.replan_interval >= self.horizon:
+            raise InputError(
+                "With Diffuser.inverse_dynamics a plan holds one action fewer than its horizon, "
+                "so the horizon must be more than Diffuser.replan_interval."
+            )
+        if self.bootstraps or self.relative_guidance:
+            raise InputError(
+                "Diffuser.inverse_dynamics takes the actions out of plans, but "
+                "value_form='bootstrapped' and relative_guidance read them."
+            )
 
     def require_within_run(self, name: str, steps: int) -> None:
         if name == "value_steps" and self.mode == "value":  # The others may outlast a short run.

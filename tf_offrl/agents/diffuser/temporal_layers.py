@@ -17,11 +17,18 @@ from tf_offrl.networks.layers import Dense, LayerNorm, Network, project
 @tf.custom_gradient
 def mish(x: tf.Tensor) -> tuple[tf.Tensor, object]:
     """x tanh(softplus(x)), rewritten to need one exponential."""
-    grown = tf.exp(tf.minimum(x, 20.0))
-    numerator = grown * (grown + 2)
-    inverse = 1 / (numerator + 2)
-    gate = numerator * inverse
-    return x * gate, lambda up: up * (gate + 4 * x * (grown * inverse) * ((grown + 1) * inverse))
+
+    def parts() -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        grown = tf.exp(tf.minimum(x, 20.0))
+        numerator = grown * (grown + 2)
+        inverse = 1 / (numerator + 2)
+        return grown, inverse, numerator * inverse
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        grown, inverse, gate = parts()  # From x again, so that second derivatives are right.
+        return upstream * (gate + 4 * x * (grown * inverse) * ((grown + 1) * inverse))
+
+    return x * parts()[2], gradient
 
 
 class Conv1D(Dense):

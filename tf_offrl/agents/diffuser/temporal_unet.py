@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -112,6 +112,14 @@ class Denoiser(Network):
         for stage in self.up:
             hidden, _ = stage(tf.concat([hidden, skips.pop()], axis=-1), embedding)
         return self.last(self.final(hidden))
+
+
+def energy_gradient(denoise: Callable[[tf.Tensor], tf.Tensor], plans: tf.Tensor) -> tf.Tensor:
+    """The gradient of each plan's energy, |U(x) - x|^2 / 2, which stands for its noise."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(plans)
+        energy = tf.reduce_sum(tf.square(denoise(plans) - plans)) / 2
+    return tape.gradient(energy, plans)
 
 
 class PlanValue(Network):

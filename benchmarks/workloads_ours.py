@@ -82,7 +82,11 @@ class Updates:
     def flops(self) -> float:
         """Of the matrix products in one update, once XLA has dropped the unused and repeated."""
         phase = self._learner.current()
-        inputs = [tf.constant(0), *(tf.zeros(s.shape, s.dtype) for s in phase._feed.chunk_specs)]
+        inputs = [
+            tf.constant(0),
+            phase._seed,
+            *(tf.zeros(s.shape, s.dtype) for s in phase._feed.chunk_specs),
+        ]
         return statistics.mean(
             product_flops(compiled(step).experimental_get_compiler_ir(*inputs)("optimized_hlo"))
             for step in phase.steps

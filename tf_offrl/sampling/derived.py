@@ -61,9 +61,9 @@ def compute_column(
     assert store.dataset is not None
     dataset, n_rows = store.dataset, store.observation_capacity
 
-    def compute(start: tf.Tensor, frames: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    def compute(seed_and_start: tf.Tensor, frames: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         assert column.compute is not None
-        key = Key.at(seed, start, column.name)
+        key = Key(seed_and_start, column.name)
         seen = [
             units.observation_to_agent(store.task, frame) for frame in tf.unstack(frames, axis=1)
         ]
@@ -77,7 +77,8 @@ def compute_column(
             stacks = stacks_at(
                 dataset, store.task, history, np.arange(start, start + _CHUNK_ROWS) % n_rows
             )
-            values[start : start + size] = chunk(tf.constant(start), *stacks).numpy()[:size]
+            seed_and_start = tf.constant([seed, start], tf.int64)
+            values[start : start + size] = chunk(seed_and_start, *stacks).numpy()[:size]
             progress.advance(size)
             check_interrupt()
     return values

@@ -28,9 +28,9 @@ class Feed:
     def spans(self, start: int, stop: int) -> Iterator[Span]:
         yield start, stop, ()
 
-    def sample(self, step: tf.Tensor, chunk: Sequence[tf.Tensor]) -> Any:
+    def sample(self, seed: Any, step: tf.Tensor, chunk: Sequence[tf.Tensor]) -> Any:
         """This replica's share of the step's batch, and the rows that it came from."""
-        return self.sampler.sample(Key.at(self._seed, step, "batch"), step)
+        return self.sampler.sample(Key.at(seed, step, "batch"), step)
 
 
 class Stream(Feed):
@@ -61,7 +61,7 @@ class Stream(Feed):
                 self._chunk, self._index = next(self._chunks), index
             yield max(start, index * length), min(stop, (index + 1) * length), self._chunk
 
-    def sample(self, step: tf.Tensor, chunk: Sequence[tf.Tensor]) -> Any:
+    def sample(self, seed: Any, step: tf.Tensor, chunk: Sequence[tf.Tensor]) -> Any:
         fetched = iter(chunk)
 
         def replay(table: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
@@ -72,7 +72,7 @@ class Stream(Feed):
             return shares[devices.replica_index()]
 
         with store.reading_with(replay):
-            return super().sample(step, ())
+            return super().sample(seed, step, ())
 
     def _reads_of(self, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
         reads = []
@@ -82,7 +82,7 @@ class Stream(Feed):
             return reads[-1]
 
         with store.reading_with(note):
-            super().sample(tf.cast(step, tf.int32), ())
+            super().sample(self._seed, tf.cast(step, tf.int32), ())
         return tuple(reads)
 
     def _pipeline(self, first_step: int) -> tf.data.Dataset:

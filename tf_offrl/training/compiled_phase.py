@@ -20,8 +20,9 @@ class CompiledPhase:
     """Runs a phase's updates, summing their metrics on the device until they are taken.
 
     Noise depends on the seed and the step alone, so the length of a call changes nothing.
-    `steps` has a function for each update of the cycle. It gives a 1, to count by, and then the
-    update's metrics, all in one vector.
+    `steps` has a function of (step, seed, *chunk) for each update of the cycle. It gives a 1, to
+    count by, and then the update's metrics, all in one vector. `loop` takes ([start, stop], seed,
+    sums, *chunk). The seed is an input, so that all seeds share one compilation.
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class CompiledPhase:
         seed: int,
         jit_compile: bool,
     ) -> None:
-        self._feed, self._strategy, self._seed = feed, strategy, seed
+        self._feed, self._strategy, self._seed = feed, strategy, tf.constant(seed, tf.int64)
         cycle = phase.update if isinstance(phase.update, Sequence) else [phase.update]
         self._shapes: list[dict[str, tuple[int, ...]]] = [{} for _ in cycle]
         self.steps: list[Any] = [
@@ -44,9 +45,11 @@ class CompiledPhase:
         self.loop: Any = self._run_in_python
         if tf.config.functions_run_eagerly():
             return
-        step_spec = tf.TensorSpec([], tf.int32)
+        step_spec, seed_spec = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64)
         self.steps = [
-            tf.function(step, autograph=False).get_concrete_function(step_spec, *feed.chunk_specs)
+            tf.function(step, autograph=False).get_concrete_function(
+                step_spec, seed_spec, *feed.chunk_specs
+            )
             for step in self.steps
         ]
         self._sums = self._zeros = [tf.zeros(step.structured_outputs.shape) for step in self.steps]
@@ -55,6 +58,7 @@ class CompiledPhase:
         whole = jit_compile and not is_distributed(strategy)
         self.loop = devices.compiled(self._run_loop, jit_compile=whole).get_concrete_function(
             tf.TensorSpec([2], tf.int32),
+            seed_spec,
             [tf.TensorSpec.from_tensor(zeros) for zeros in self._zeros],
             *feed.chunk_specs,
         )
@@ -83,7 +87,8 @@ class CompiledPhase:
         return {name: (total / counts[name]).tolist() for name, total in totals.items()}
 
     def _run_span(self, start: int, stop: int, chunk: Sequence[tf.Tensor]) -> None:
-        reached, self._sums = self.loop(tf.constant([start, stop], tf.int32), self._sums, *chunk)
+        span = tf.constant([start, stop], tf.int32)
+        reached, self._sums = self.loop(span, self._seed, self._sums, *chunk)
         if not all(np.isfinite(sums.numpy()).all() for sums in self._sums):
             broken = [
                 name for name, mean in self.take_means().items() if not np.isfinite(mean).all()
@@ -94,13 +99,15 @@ class CompiledPhase:
                 "learning rates, or scale the data with normalize_observations and reward_tune."
             )
 
-    def _run_loop(self, span: tf.Tensor, sums: list[tf.Tensor], *chunk: tf.Tensor) -> Any:
+    def _run_loop(
+        self, span: tf.Tensor, seed: tf.Tensor, sums: list[tf.Tensor], *chunk: tf.Tensor
+    ) -> Any:
         def unfinished(step: tf.Tensor, sums: list[tf.Tensor]) -> tf.Tensor:
             return (step < span[1]) & tf.reduce_all(tf.math.is_finite(tf.concat(sums, axis=0)))
 
         def advance(step: tf.Tensor, sums: list[tf.Tensor]) -> Any:
             branches = [
-                functools.partial(self._add_step, index, step, sums, chunk)
+                functools.partial(self._add_step, index, step, sums, (seed, *chunk))
                 for index in range(len(sums))
             ]
             if len(branches) == 1:
@@ -109,17 +116,19 @@ class CompiledPhase:
 
         return tf.while_loop(unfinished, advance, (span[0], sums), parallel_iterations=1)
 
-    def _run_in_python(self, span: tf.Tensor, sums: list[tf.Tensor], *chunk: tf.Tensor) -> Any:
+    def _run_in_python(
+        self, span: tf.Tensor, seed: tf.Tensor, sums: list[tf.Tensor], *chunk: tf.Tensor
+    ) -> Any:
         step, stop = span.numpy().tolist()
         while step < stop and np.isfinite(sums[(step - 1) % len(sums)]).all():
-            sums = self._add_step(step % len(sums), tf.constant(step), sums, chunk)
+            sums = self._add_step(step % len(sums), tf.constant(step), sums, (seed, *chunk))
             step += 1
         return step, sums
 
     def _add_step(
-        self, index: int, step: tf.Tensor, sums: list[tf.Tensor], chunk: Sequence[tf.Tensor]
+        self, index: int, step: tf.Tensor, sums: list[tf.Tensor], inputs: Sequence[tf.Tensor]
     ) -> list[tf.Tensor]:
-        return [*sums[:index], sums[index] + self.steps[index](step, *chunk), *sums[index + 1 :]]
+        return [*sums[:index], sums[index] + self.steps[index](step, *inputs), *sums[index + 1 :]]
 
     def _distributed_step(
         self, update: Update, shapes: dict[str, Any], *inputs: tf.Tensor
@@ -130,10 +139,15 @@ class CompiledPhase:
         return self._strategy.reduce("MEAN", self._strategy.run(step, inputs), None)
 
     def _step(
-        self, update: Update, shapes: dict[str, Any], step: tf.Tensor, *chunk: tf.Tensor
+        self,
+        update: Update,
+        shapes: dict[str, Any],
+        step: tf.Tensor,
+        seed: tf.Tensor,
+        *chunk: tf.Tensor,
     ) -> tf.Tensor:
-        batch, rows = self._feed.sample(step, chunk)
-        metrics = dict(update(batch, Key.at(self._seed, step, "update"), step))
+        batch, rows = self._feed.sample(seed, step, chunk)
+        metrics = dict(update(batch, Key.at(seed, step, "update"), step))
         if PRIORITIES in metrics:
             metrics |= self._feed.sampler.reprioritize(rows, metrics.pop(PRIORITIES), step)
         shapes |= {name: tuple(getattr(value, "shape", ())) for name, value in metrics.items()}

@@ -92,6 +92,7 @@ setup(
         "mujoco": MUJOCO,
         "robotics": ROBOTICS,
         "atari": ATARI,
+        "ogbench": ["ogbench>=1.2.1,<1.3"],
         "rlds": ["tensorflow-datasets>=4.9"],
         "ray": RAY,
         "mlflow": MLFLOW,

@@ -16,6 +16,12 @@ _QUANTILES = {"n_quantiles": 4, "update_freq": 2, "n_step": 2}
 _PLANS = {"horizon": 4, "n_diffusion_steps": 3, "width": 4, "n_groups": 1, "kernel_size": 3}
 _PLANS |= {"width_multipliers": (1,), "update_freq": 2, "average_start_steps": 3}
 
+_TOKENS = {"warmup_steps": 2, "context_length": 4, "width": 4, "n_blocks": 2, "n_heads": 2}
+_MODELS = {"dynamics_steps": 2, "dynamics_batch_size": 8, "n_models": 3, "n_elites": 2}
+_MODELS |= {"rollout_length": 2, "n_value_samples": 2}
+_MANY_EPISODES = {"lengths": (4,) * 12}
+_SAC = "actor critics log_alpha target_critics"
+
 _MASKED = {"discrete": True, "masks": True}
 
 # The settings, the kind of data, and the networks that each phase moves.
@@ -120,6 +126,30 @@ CASES = {
         {"goals": True},
         ["average_denoiser denoiser"],
     ),
+    "fql": (tiny(rl.FQL, n_flow_steps=2), {}, ["actor critics flow target_critics"]),
+    "flow_best_of_n": (
+        tiny(rl.FlowBestOfN, n_flow_steps=2, chunk_size=3, n_action_samples=3),
+        {},
+        ["critics flow target_critics"],
+    ),
+    "gcbc": (tiny(rl.GCBC, goal_columns=(2, 0)), _MASKED, ["actor"]),
+    "gciql": (
+        tiny(rl.GCIQL, n_step=2, normalize_observations=True, random_goal_share=0.5),
+        {},
+        ["actor critics target_critics value"],
+    ),
+    "hiql": (
+        tiny(rl.HIQL, n_subgoal_steps=3, goal_columns=(2, 3)),
+        {"goals": True},
+        ["coder critics high_actor low_actor target_critics"],
+    ),
+    "decision_transformer": (tiny(rl.DecisionTransformer, **_TOKENS), {}, ["actor"]),
+    "decision_transformer_discrete": (
+        tiny(rl.DecisionTransformer, **_TOKENS, positions="distance", use_cache=False, dropout=0),
+        _MASKED,
+        ["actor"],
+    ),
+    "mopo": (tiny(rl.MOPO, **_MODELS), _MANY_EPISODES, ["best_dynamics dynamics record", _SAC]),
     "fqf": (
         tiny(rl.FQF, **_QUANTILES, prioritized_replay=True),
         {"discrete": True},
@@ -149,6 +179,9 @@ def _variant(name, moved, **changes):
 
 # Further forms of the agents that cost most to compile.
 VARIANTS = {
+    "mobile": _variant(
+        "mopo", ["best_dynamics dynamics record", _SAC], penalty="value", frame_stack=2
+    ),
     "qgpo_residual": _variant(
         "qgpo",
         ["behavior", "critics q_spread support_variance target_critics", "guidance"],
@@ -177,6 +210,11 @@ VARIANTS = {
         calc_energy=True,
     ),
 }
+
+
+# Too costly for the default run, whose contract test leaves them to -m slow.
+SLOW = ("fql", "flow_best_of_n", "gciql", "hiql", "mopo", *VARIANTS)
+SLOW += ("decision_transformer", "decision_transformer_discrete")
 
 
 def case(name):

@@ -136,8 +136,13 @@ def test_awac_losses():
     close(agent.critic_loss(BATCH, KEY)[0], 0.98**2 + 0.02**2)
 
 
+# The others have rewards of their own, or refuse n_step.
+_NOT_PLAIN = ("gciql", "hiql", "flow_best_of_n", "mopo")
+
+
 @pytest.mark.parametrize(
-    "name", [n for n, (s, _, _) in CASES.items() if hasattr(s, "clip_targets")]
+    "name",
+    [n for n, (s, _, _) in CASES.items() if hasattr(s, "clip_targets") and n not in _NOT_PLAIN],
 )
 def test_every_critic_has_the_guards_against_running_away(name):
     settings, dataset, _ = case(name)

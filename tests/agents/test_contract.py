@@ -10,7 +10,7 @@ import tensorflow as tf
 import tf_offrl
 from tests.gpu_checks import placed_as_on_a_gpu, without_gpu_kernels
 from tests.support import KEY, set_up
-from tests.tiny_agents import CASES, VARIANTS, case
+from tests.tiny_agents import CASES, SLOW, VARIANTS, case
 from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export import checking, saved_model, tflite
@@ -39,7 +39,7 @@ def test_every_agent_has_a_case():
 
 
 @pytest.mark.parametrize(
-    "name", [*CASES, *(pytest.param(name, marks=pytest.mark.slow) for name in VARIANTS)]
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in CASES | VARIANTS]
 )
 def test_contract(name, tmp_path):
     """One test an agent, because compiling it is most of the cost."""

@@ -46,6 +46,8 @@ def walks(with_last_observation):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("with_last_observation", [np.True_, np.False_])
 def test_it_learns_a_plant_and_its_endings(with_last_observation):
     settings = tf_offrl.BC(frame_stack=2, stack_actions=True)

@@ -19,6 +19,9 @@ from tf_offrl.sampling.store import Store
 from tf_offrl.training import strategies
 
 OFFLINE_ONLY = ("bc", "bc_discrete", "qgpo", "diffuser", "diffuser_goal", "discrete_bcq", "spibb")
+GOALS = ("gcbc", "gciql", "hiql")
+SEQUENCES = ("decision_transformer", "decision_transformer_discrete")
+OFFLINE_ONLY += (*GOALS, *SEQUENCES, "mopo")
 
 
 def cases(quick, left_out=()):
@@ -65,7 +68,9 @@ def test_online(name, as_on_a_gpu):
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("name", cases("qrdqn_uniform", ["diffuser_goal"]))
+@pytest.mark.parametrize(
+    "name", cases("qrdqn_uniform", ["diffuser_goal", "flow_best_of_n", *GOALS, *SEQUENCES])
+)
 def test_selection(name, cli, as_on_a_gpu):
     settings, dataset, _ = case(name)
     if name == "diffuser":

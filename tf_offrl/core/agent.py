@@ -59,6 +59,7 @@ class Policy:
     check_parameters: Callable[..., None] | None = None
     distribution: Callable[..., Any] | None = None
     acting_settings: Sequence[str] = ()
+    took: Callable[[State, tf.Tensor], State] = lambda state, action: state
 
     @classmethod
     def stateless(cls, choose: Callable[..., tf.Tensor], **options: Any) -> "Policy":

@@ -7,6 +7,7 @@ from tf_offrl.base import keras_objects
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import Settings, setting
 from tf_offrl.core import fields
+from tf_offrl.core.layouts import ObservationLayout
 from tf_offrl.core.task import Task
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ class AgentSettings(Settings):
     takes_images: ClassVar[bool] = False
     takes_action_masks: ClassVar[bool] = False
     needs_rewards: ClassVar[bool] = True
+    reads_rewards: ClassVar[bool] = False  # Whether its policies take `previous_reward`.
+    needs_episodes: ClassVar[bool] = False  # Whether it reads `task.episodes`.
     # Whether a reward_tune that would divide by zero leaves the scale alone, or is refused.
     accepts_constant_returns: ClassVar[bool] = False
 
@@ -118,6 +121,16 @@ class AgentSettings(Settings):
                 f"({self.train_steps:,}). Shorten it, or use --total_train_steps, which scales "
                 "every phase."
             )
+
+    def refuse(self, *names: str, because: str) -> None:
+        """Raises InputError if any of these settings has been changed."""
+        for name in names:
+            if getattr(self, name) != (default := self.__dataclass_fields__[name].default):
+                raise InputError(f"{type(self).__name__}.{name} must stay {default!r}: {because}.")
+
+    def choose_goal(self, observations: ObservationLayout) -> tuple[int, ...]:
+        """The columns that form a goal, if the agent's policies take one."""
+        return ()
 
     def check_task(self, task: Task) -> None:
         """Raises InputError if this algorithm cannot learn `task`."""

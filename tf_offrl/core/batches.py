@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -28,6 +29,37 @@ class Priorities:
 
 
 @dataclasses.dataclass(frozen=True)
+class GoalMix:
+    """The shares of goals that are the row itself, and any row. The rest lie later in its episode.
+
+    Those are uniform, or `geometric` with the request's discount.
+    """
+
+    current: float = 0.0
+    random: float = 0.0
+    geometric: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Hindsight:
+    """Goals taken from the log. Reaching the value's goal replaces the logged rewards."""
+
+    value: GoalMix | None
+    policy: GoalMix
+    n_subgoal_steps: int = 0
+
+
+class Goals(NamedTuple):
+    """Those that the request asked for, in the agent's units."""
+
+    policy: tf.Tensor = None
+    value: tf.Tensor = None
+    ahead: tf.Tensor = None  # The goal that was reached `n_subgoal_steps` on.
+    waypoint: tf.Tensor = None  # The same, or the policy's goal if that came first.
+    waypoint_observation: tf.Tensor = None
+
+
+@dataclasses.dataclass(frozen=True)
 class TransitionRequest:
     batch_size: int
     discount: float = 1.0
@@ -39,6 +71,8 @@ class TransitionRequest:
     priorities: Priorities | None = None
     derived: DerivedColumn | None = None
     extras: tuple[str, ...] = ()  # Named step columns of the dataset, such as "propensity".
+    chunk: bool = False  # Whether to give the actions of all `n_step` steps.
+    hindsight: Hindsight | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +95,9 @@ class Transitions:
     action_mask: tf.Tensor | None = None  # bool [batch, choices], in a task with masks.
     next_action_mask: tf.Tensor | None = None
     extras: Mapping[str, tf.Tensor] = dataclasses.field(default_factory=dict)
+    chunk: tf.Tensor | None = None  # [batch, n_step, size].
+    chunk_real: tf.Tensor | None = None  # bool [batch, n_step]: False past the episode's end.
+    goals: Goals = Goals()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,13 +109,15 @@ class WindowRequest:
     padding: bool = False
     join_episodes: bool = False
     outcome: bool = False  # Whether to fill in `reward`, `bootstrap` and `next_observation`.
+    every_step: bool = False  # Start at every step, pad at every end, and describe each step.
 
 
 @dataclasses.dataclass(frozen=True)
 class Windows:
     """Consecutive steps, [batch, horizon, size], and the return to the episode's end.
 
-    `real` is 0 on padding. The rest treat the whole window as one transition.
+    `real` is 0 on padding. The next three treat the whole window as one transition, and the last
+    three hold a value for each step.
     """
 
     observations: tf.Tensor
@@ -88,3 +127,6 @@ class Windows:
     reward: tf.Tensor | None = None
     bootstrap: tf.Tensor | None = None
     next_observation: tf.Tensor | None = None
+    returns_to_go: tf.Tensor | None = None
+    step_numbers: tf.Tensor | None = None  # Counted from the episode's start.
+    action_mask: tf.Tensor | None = None

@@ -1,6 +1,6 @@
 """Gradient steps and target moves, the same on one device and on many."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import keras
 import tensorflow as tf
@@ -19,6 +19,14 @@ def minimize(optimizer: Optimizer, loss: Loss) -> Metrics:
     (found,), metrics = gradients([optimizer], loss)
     apply(optimizer, found)
     return metrics
+
+
+def minimize_together(losses: Mapping[Optimizer, Loss]) -> Metrics:
+    """One step on each loss, with every gradient taken before anything moves."""
+    found = {optimizer: gradients([optimizer], loss) for optimizer, loss in losses.items()}
+    for optimizer, ((group,), _) in found.items():
+        apply(optimizer, group)
+    return {name: value for _, metrics in found.values() for name, value in metrics.items()}
 
 
 def gradients(optimizers: Sequence[Optimizer], loss: Loss) -> tuple[list[Gradients], Metrics]:

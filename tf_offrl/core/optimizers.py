@@ -21,7 +21,8 @@ class Optimizer:
     """A built Keras optimiser together with the only variables that it may move.
 
     `kind` is a name or a template. `epsilon` and `options` apply to a name alone. Unless the rate
-    is a schedule already, it decays along a cosine over `decay_steps` calls.
+    is a schedule already, it rises over `warmup_steps` calls and decays along a cosine over
+    `decay_steps`.
     """
 
     note = ""  # How the settings chose it, where the user could be in doubt.
@@ -37,6 +38,7 @@ class Optimizer:
         weight_decay: float = 0.0,
         decay_steps: int = 0,
         decay_floor: float = 0.0,
+        warmup_steps: int = 0,
         adamw_decay: float = 0.004,
         **options: Any,
     ) -> None:
@@ -56,11 +58,15 @@ class Optimizer:
             options |= {"weight_decay": adamw_decay} if kind == "adamw" else {}
         rate = learning_rate.build() if isinstance(learning_rate, Template) else learning_rate
         self.is_still = rate == 0
-        if decay_steps and not isinstance(rate, _Schedule):
+        if (decay_steps or warmup_steps > 1) and not isinstance(rate, _Schedule):
             # A schedule counts the steps that are applied, not the gradients that are gathered.
-            n_applied = max(1, decay_steps // (options.get("gradient_accumulation_steps") or 1))
-            rate = keras.optimizers.schedules.CosineDecay(rate, n_applied, decay_floor)
-            self.decays = True
+            gathered = options.get("gradient_accumulation_steps") or 1
+            n_rising, rise = warmup_steps // gathered, {}
+            if n_rising > 1:
+                rate, rise = rate / n_rising, {"warmup_target": rate, "warmup_steps": n_rising - 1}
+            n_applied, self.decays = max(1, decay_steps // gathered), bool(decay_steps)
+            floor = decay_floor if decay_steps else 1.0
+            rate = keras.optimizers.schedules.CosineDecay(rate, n_applied, floor, **rise)
         with tf.variable_creator_scope(_one_for_each_replica):
             self.keras_optimizer = optimizer_class(**options | {"learning_rate": rate})
             self.keras_optimizer.build(self.trained)

@@ -5,7 +5,8 @@ from typing import Any
 
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout, Part
 
-ACTION_MASK = "action_mask"
+# What a policy may be given beside the observation.
+ACTION_MASK, GOAL, PREVIOUS_REWARD = "action_mask", "goal", "previous_reward"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,17 @@ class Normalization:
 
 
 @dataclasses.dataclass(frozen=True)
+class Episodes:
+    """The logged episodes, with returns in the user's units."""
+
+    count: int
+    longest: int
+    best_return: float
+    largest_return_to_go: float  # In absolute value.
+    cut_share: float  # Of those that were truncated before the longest truncated one.
+
+
+@dataclasses.dataclass(frozen=True)
 class Task:
     """Layouts, normalisation and, when there is data, its statistics.
 
@@ -45,17 +57,30 @@ class Task:
     action_statistics: Statistics | None = None
     reward_statistics: Statistics | None = None
     masked: bool = False  # Whether each observation comes with the actions that it allows.
+    goal_columns: tuple[int, ...] = ()  # Those of the flat observation that form a goal.
+    reads_rewards: bool = False  # Whether a policy is told what its last action earned.
+    episodes: Episodes | None = None
+
+    @property
+    def desired_goal(self) -> slice | None:
+        """Where the observation itself holds the goal. The agent sees zeros there."""
+        return self.observations.columns("desired_goal") if self.goal_columns else None
+
+    @property
+    def extra_inputs(self) -> tuple[Part, ...]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        if self.goal_columns and not self.desired_goal:
+            shapes[GOAL] = (len(self.goal_columns),)
+        if self.reads_rewards:
+            shapes[PREVIOUS_REWARD] = ()
+        if self.masked:
+            shapes[ACTION_MASK] = (self.actions.size,)
+        return tuple(Part((name,), shape) for name, shape in shapes.items())
 
     @property
     def inputs(self) -> tuple[Part, ...]:
-        """What a policy is given: the observation's parts, and then any mask."""
-        mask = (Part((ACTION_MASK,), (self.actions.size,)),) if self.masked else ()
-        return (*self.observations.parts, *mask)
-
-    @property
-    def n_masked(self) -> int:
-        """The length of a mask, or 0."""
-        return self.actions.size * self.masked
+        """What a policy is given: the observation's parts, and then the extra inputs."""
+        return (*self.observations.parts, *self.extra_inputs)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -77,4 +102,7 @@ class Task:
             stored["online"],
             **statistics,
             masked=stored.get("masked", False),
+            goal_columns=tuple(stored.get("goal_columns", ())),
+            reads_rewards=stored.get("reads_rewards", False),
+            episodes=Episodes(**stored["episodes"]) if stored.get("episodes") else None,
         )

@@ -40,12 +40,27 @@ def observation_to_agent(task: Task, flat: tf.Tensor) -> tf.Tensor:
     observation, layout, chosen = tf.cast(flat, tf.float32), task.observations, task.normalization
     if layout.is_image:
         return observation / 255.0
+    if task.desired_goal:  # It would give away where the logged episode was heading.
+        shown = np.ones(layout.size, "f4")
+        shown[task.desired_goal] = 0
+        observation *= shown
     if not chosen.observation_scale and not layout.has_images:
         return observation
     shift, scale = np.zeros(layout.size, "f4"), np.full(layout.size, 255, "f4")
     shift[~layout.pixels] = chosen.observation_shift or 0
     scale[~layout.pixels] = chosen.observation_scale or 1
+    if task.desired_goal:
+        shift[task.desired_goal] = 0
     return (observation - shift) / scale
+
+
+def goal_to_agent(task: Task, goal: tf.Tensor) -> tf.Tensor:
+    """A goal is scaled as its columns of the observation are."""
+    chosen, columns = task.normalization, list(task.goal_columns)
+    if not chosen.observation_scale:
+        return goal
+    shift, scale = np.array([chosen.observation_shift, chosen.observation_scale], "f4")[:, columns]
+    return (goal - shift) / scale
 
 
 def reward_to_agent(task: Task, reward: tf.Tensor) -> tf.Tensor:

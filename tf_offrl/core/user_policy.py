@@ -14,7 +14,7 @@ from tf_offrl.core import units
 from tf_offrl.core.agent import Agent, Policy, State
 from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
-from tf_offrl.core.task import ACTION_MASK, Task
+from tf_offrl.core.task import ACTION_MASK, GOAL, Task
 from tf_offrl.core.variables import named_variables
 
 _LABEL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*")
@@ -73,12 +73,19 @@ class UserPolicy:
         return self._call(self.policy.distribution, parts, state, key)
 
     def arguments(
-        self, mask: tf.Tensor | None = None, parameters: Mapping[str, Any] | None = None
+        self,
+        mask: tf.Tensor | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        **extras: tf.Tensor,
     ) -> dict[str, tf.Tensor]:
-        """The keyword arguments of the agent's policy."""
+        """The keyword arguments of the agent's policy. `extras` are in the user's units."""
         chosen = self.parameters if parameters is None else parameters
-        numbers = {name: tf.cast(value, tf.float32) for name, value in chosen.items()}
-        return numbers | ({ACTION_MASK: tf.cast(mask, tf.bool)} if self.task.masked else {})
+        given = {name: tf.cast(value, tf.float32) for name, value in chosen.items()} | extras
+        if self.task.goal_columns:
+            if GOAL not in extras:
+                raise InputError(f"The policy {self.label} needs a goal, and there is none here.")
+            given[GOAL] = units.goal_to_agent(self.task, extras[GOAL])
+        return given | ({ACTION_MASK: tf.cast(mask, tf.bool)} if self.task.masked else {})
 
     def _call(
         self,
@@ -88,12 +95,16 @@ class UserPolicy:
         key: Key,
         parameters: Mapping[str, Any] | None = None,
     ) -> Any:
-        if len(parts) != len(self.task.inputs):
-            raise InputError("The policy was trained with action masks, and there is none here.")
-        layout = self.task.observations
-        flat = units.flatten_observation(layout, parts[: len(layout.parts)])
-        seen = units.observation_to_agent(self.task, flat)
-        return function(seen, state, key, **self.arguments(parts[-1], parameters))
+        task, n_parts = self.task, len(self.task.observations.parts)
+        names = [part.name for part in task.extra_inputs]
+        if len(parts) != len(task.inputs):
+            raise InputError(f"The policy needs {' and '.join(names)}, and there is none here.")
+        extras = {k: tf.cast(v, tf.float32) for k, v in zip(names, parts[n_parts:], strict=True)}
+        flat = units.flatten_observation(task.observations, parts[:n_parts])
+        if task.desired_goal:
+            extras[GOAL] = flat[:, task.desired_goal]
+        given = self.arguments(extras.pop(ACTION_MASK, None), parameters, **extras)
+        return function(units.observation_to_agent(task, flat), state, key, **given)
 
 
 def ordered_policies(agent: Agent) -> dict[str, Policy]:

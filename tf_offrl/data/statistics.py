@@ -7,7 +7,7 @@ import numpy as np
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.task import ACTION_MASK, Normalization, Statistics, Task
+from tf_offrl.core.task import ACTION_MASK, Episodes, Normalization, Statistics, Task
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 
@@ -46,6 +46,23 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
         action_statistics=actions,
         reward_statistics=_rescaled(rewards, np.array(shift), np.array(scale)),
         masked=has_masks and settings.takes_action_masks,
+        goal_columns=settings.choose_goal(dataset.observation_layout),
+        reads_rewards=settings.reads_rewards,
+        episodes=_describe_episodes(dataset) if settings.needs_episodes else None,
+    )
+
+
+def _describe_episodes(dataset: Dataset) -> Episodes:
+    to_go = np.append(np.cumsum(dataset.rewards[::-1], dtype=np.float64)[::-1], 0)
+    starts, later = dataset.starts, to_go[dataset.starts + dataset.lengths]
+    extremes = [pick.reduceat(to_go[:-1], starts) - later for pick in (np.minimum, np.maximum)]
+    truncated = dataset.lengths[~dataset.terminated]
+    return Episodes(
+        dataset.n_episodes,
+        int(dataset.lengths.max()),
+        float(dataset.returns.max()),
+        float(np.abs(extremes).max()),
+        float((truncated < truncated.max(initial=0) - 1).sum() / dataset.n_episodes),
     )
 
 

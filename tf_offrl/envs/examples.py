@@ -10,7 +10,7 @@ import numpy as np
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.data.formats import minari_root, minari_writer
-from tf_offrl.envs import maze, recording
+from tf_offrl.envs import maze, recording, toys
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act
 
@@ -65,6 +65,18 @@ _EXAMPLES = {
         "PointMaze_UMaze-v3",
         150_000,
         maze.waypoint_walker,
+    ),
+    "slalom": _Example(
+        "Obstacles passed on either side, at any speed.",
+        "tf_offrl/Slalom-v0",
+        20_000,
+        toys.undecided_driver,
+    ),
+    "recall": _Example(
+        "A turn that should follow a sign seen nine steps before, taken at random.",
+        "tf_offrl/Recall-v0",
+        10_000,
+        toys.guesser,
     ),
 }
 

@@ -22,6 +22,7 @@ from tf_offrl.envs import registration
 # Packages that register more environments when imported.
 _PLUGINS = {"gymnasium_robotics": "robotics", "ale_py": "atari"}
 _EXTRA_OF_MODULE = {"mujoco": "mujoco", "imageio": "mujoco", "cv2": "atari", **_PLUGINS}
+_EXTRA_OF_MODULE["ogbench"] = "ogbench"
 # Their checks of a joint's type fail from MuJoCo 3.12 on.
 _JOINT_HELPERS = "gymnasium_robotics/utils/mujoco_utils.py"
 

@@ -11,6 +11,7 @@ from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.core.task import Task
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.envs.recipes import EnvRecipe
@@ -29,11 +30,16 @@ class Share:
 
 
 def record(
-    recipe: EnvRecipe, shares: Sequence[Share], seed: int, n_envs: int = 16
+    recipe: EnvRecipe,
+    shares: Sequence[Share],
+    seed: int,
+    n_envs: int = 16,
+    task: Task | None = None,
 ) -> tuple[Dataset, list[np.ndarray]]:
     """The dataset, and the returns of each share's whole episodes.
 
     Each share begins with a reset, and the episode that its quota cuts is stored as truncated.
+    `task` is that of a trained policy, which may need more than the observation.
     """
     total = sum(share.n_steps for share in shares)
     observations, actions, rewards, terminated, whole_returns = [], [], [], [], []
@@ -49,7 +55,7 @@ def record(
             room, returns = share.n_steps, []
             while room:
                 act, starts = share.start(next(seeds)), [next(seeds) for _ in envs]
-                for episode in play(envs, starts, layout, act, record=True):
+                for episode in play(envs, starts, layout, act, record=True, task=task):
                     returns.append(sum(episode.rewards))
                     length = min(room, len(episode.rewards))
                     if length:

@@ -5,6 +5,7 @@ import re
 import gymnasium
 
 ATARI_ENTRY_POINT = "tf_offrl.envs.atari:make_game"
+OGBENCH_MAZES = ("medium", "large", "giant", "teleport")
 
 # D4RL's returns of a random and of an expert policy.
 _D4RL_REFERENCES = {
@@ -18,6 +19,10 @@ def d4rl_id(robot: str) -> str | None:
     return f"tf_offrl/D4RL{robot}-v0" if robot in _D4RL_REFERENCES else None
 
 
+def ogbench_id(maze: str) -> str:
+    return f"tf_offrl/OGBenchPointMaze{maze.title()}-v0"
+
+
 def reference_scores(env_id: str) -> tuple[float, float] | None:
     by_id = {d4rl_id(robot): scores for robot, scores in _D4RL_REFERENCES.items()}
     return by_id.get(env_id)
@@ -27,6 +32,11 @@ def register_own_environments() -> None:
     for robot in _D4RL_REFERENCES:
         entry_point = f"tf_offrl.envs.d4rl_physics:D4RL{robot}"
         gymnasium.register(str(d4rl_id(robot)), entry_point, max_episode_steps=1000)
+    for maze in OGBENCH_MAZES:
+        entry_point, options = "tf_offrl.envs.ogbench_mazes:PointMaze", {"maze": maze}
+        gymnasium.register(ogbench_id(maze), entry_point, max_episode_steps=1000, kwargs=options)
+    gymnasium.register("tf_offrl/Slalom-v0", "tf_offrl.envs.toys:Slalom", max_episode_steps=20)
+    gymnasium.register("tf_offrl/Recall-v0", "tf_offrl.envs.toys:Recall")
 
 
 def register_atari_game(env_id: str) -> None:

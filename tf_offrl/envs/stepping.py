@@ -9,7 +9,9 @@ import gymnasium
 import numpy as np
 
 from tf_offrl.base.errors import InputError
+from tf_offrl.core.goals import goal_rows
 from tf_offrl.core.layouts import ObservationLayout
+from tf_offrl.core.task import ACTION_MASK, GOAL, PREVIOUS_REWARD, Task
 
 # From a batch for each part of the observation, and the step, to a batch of actions.
 Act = Callable[[list[np.ndarray], int], np.ndarray]
@@ -56,6 +58,16 @@ def _mask_in(info: dict[str, Any], n_choices: int) -> np.ndarray:
     return np.asarray(mask) != 0
 
 
+def _goal_in(info: dict[str, Any], task: Task) -> np.ndarray:
+    if GOAL not in info:
+        raise InputError(
+            "The policy reaches goals, so the environment must give one: as 'goal' in the info of "
+            "reset, or as 'desired_goal' in the observation. To train with no rollouts, set "
+            "Experiment.n_eval_episodes=0."
+        )
+    return goal_rows(task, info[GOAL], 1)[0]
+
+
 def play(
     envs: Sequence[gymnasium.Env],
     seeds: Sequence[int],
@@ -63,21 +75,26 @@ def play(
     act: Act,
     *,
     record: bool = False,
-    n_masked: int = 0,
+    task: Task | None = None,
     after_step: Callable[[list[int]], None] | None = None,
 ) -> list[Episode]:
     """One episode in each environment. Finished ones keep their row, so shapes never change.
 
-    With `n_masked`, the number of choices, `act` is also given the environments' action masks.
+    With a `task`, `act` is also given its extra inputs. Masks and goals come from `info`.
     """
     episodes = [Episode() for _ in envs]
     batch = [np.zeros((len(envs), *part.shape), np.float32) for part in layout.parts]
-
-    masks = np.ones((len(envs), n_masked), np.float32)
+    wanted = task.extra_inputs if task else ()
+    extras = {part.name: np.zeros((len(envs), *part.shape), np.float32) for part in wanted}
 
     def observe(index: int, observation: Any, info: dict[str, Any], *, acts: bool = True) -> None:
-        if n_masked and acts:
-            masks[index] = _mask_in(info, n_masked)
+        rewards = episodes[index].rewards
+        if task and task.masked and acts:
+            extras[ACTION_MASK][index] = _mask_in(info, task.actions.size)
+        if task and GOAL in extras and (GOAL in info or not rewards):
+            extras[GOAL][index] = _goal_in(info, task)
+        if PREVIOUS_REWARD in extras and rewards:
+            extras[PREVIOUS_REWARD][index] = rewards[-1]
         parts = observation_parts(layout, observation)
         for rows, part in zip(batch, parts, strict=True):
             rows[index] = part
@@ -88,15 +105,15 @@ def play(
         observe(index, *env.reset(seed=seed))
     running = list(range(len(envs)))
     for step in range(LONGEST_EPISODE):
-        actions = act([*batch, masks] if n_masked else batch, step)
+        actions = act([*batch, *extras.values()], step)
         stepped, running = running, []
         for index in stepped:
             env, episode = envs[index], episodes[index]
             observation, reward, terminated, truncated, info = env.step(
                 env_action(env, actions[index])
             )
-            observe(index, observation, info, acts=not (terminated or truncated))
             episode.rewards.append(float(reward))
+            observe(index, observation, info, acts=not (terminated or truncated))
             episode.terminated = bool(terminated)
             if record:
                 episode.actions.append(actions[index].copy())

@@ -1,5 +1,6 @@
 """Calling a policy with NumPy arrays."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import State
 from tf_offrl.core.devices import compiled
+from tf_offrl.core.goals import goal_rows
 from tf_offrl.core.random import Key
+from tf_offrl.core.task import GOAL, PREVIOUS_REWARD
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.envs.stepping import Act
 from tf_offrl.ops import densities
@@ -103,12 +107,16 @@ class LoadedPolicy:
         self.action_labels = user_policy.task.actions.labels
         self._task, self._layout = user_policy.task, user_policy.task.observations
         self._compiled = CompiledPolicy(user_policy)
-        self._seed, self._n_calls = seed, 0
+        self._seed, self._n_calls, self._has_warned = seed, 0, False
         self._state: list[Any] | None = None
 
-    def __call__(self, observation: Any, action_mask: Any = None) -> np.ndarray:
-        """A policy that was trained with masks needs one: True for each choice that is allowed."""
-        parts, single = self._inputs(observation, action_mask)
+    def __call__(self, observation: Any, action_mask: Any = None, **extras: Any) -> np.ndarray:
+        """A policy that was trained with masks needs one: True for each choice that is allowed.
+
+        One that reaches goals needs `goal=`, unless the observation holds a `desired_goal`. One
+        that aims at a return needs `previous_reward=` after an episode's first step.
+        """
+        parts, single = self._inputs(observation, action_mask, extras)
         seed = (self._seed, self._n_calls)
         action, self._state = self._compiled.step(parts, self._state_for(len(parts[0])), seed)
         self._n_calls += 1
@@ -120,21 +128,33 @@ class LoadedPolicy:
         if seed is not None:
             self._seed, self._n_calls = seed, 0
 
-    def explain(self, observation: Any, action_mask: Any = None) -> dict[str, np.ndarray]:
+    def explain(
+        self, observation: Any, action_mask: Any = None, **extras: Any
+    ) -> dict[str, np.ndarray]:
         """What lies behind the next action, such as a plan. It does not advance the policy."""
-        parts, single = self._inputs(observation, action_mask)
+        parts, single = self._inputs(observation, action_mask, extras)
         seed = (self._seed, self._n_calls)
         found = self._compiled.explain(parts, self._state_for(len(parts[0])), seed)
         return {name: value[0] if single else value for name, value in found.items()}
 
-    def distribution(self, observation: Any, action_mask: Any = None) -> Any:
+    def distribution(self, observation: Any, action_mask: Any = None, **extras: Any) -> Any:
         """A TFP distribution over the next action, in the user's units. It does not advance."""
-        parts, single = self._inputs(observation, action_mask)
+        parts, single = self._inputs(observation, action_mask, extras)
         found = self._compiled.distribution(parts, self._state_for(len(parts[0])))
         return densities.to_user(self._task.actions, found[0] if single else found)
 
-    def _inputs(self, observation: Any, mask: Any) -> tuple[list[np.ndarray], bool]:
+    def _inputs(
+        self, observation: Any, mask: Any, extras: dict[str, Any]
+    ) -> tuple[list[np.ndarray], bool]:
         parts, single = self._parts(observation)
+        n, taken = len(parts[0]), [part.name for part in self._task.extra_inputs]
+        if unwanted := [name for name in extras if name not in taken]:
+            inside = " Its goal is the observation's desired_goal." * bool(self._task.desired_goal)
+            raise InputError(f"The policy takes no {unwanted[0]}.{inside}")
+        if GOAL in taken:
+            parts.append(goal_rows(self._task, extras.get(GOAL), n))
+        if PREVIOUS_REWARD in taken:
+            parts.append(self._rewards(extras.get(PREVIOUS_REWARD), n))
         if not self._task.masked:
             if mask is not None:
                 raise InputError("The policy was trained with no action masks, so it takes none.")
@@ -151,6 +171,16 @@ class LoadedPolicy:
                 f"The action_mask of row {rows.any(axis=1).argmin()} allows no action."
             )
         return [*parts, rows], single
+
+    def _rewards(self, given: Any, n: int) -> np.ndarray:
+        if given is None and self._state is not None and not self._has_warned:
+            console.warn("The policy was given no previous_reward, so it takes every reward for 0.")
+            self._has_warned = True
+        with contextlib.suppress(TypeError, ValueError):
+            rewards = np.broadcast_to(np.asarray(0 if given is None else given, np.float32), (n,))
+            if np.isfinite(rewards).all():
+                return rewards.copy()
+        raise InputError("previous_reward must be a finite number, or one for each observation.")
 
     def _state_for(self, n: int) -> list[Any]:
         if self._state is None:

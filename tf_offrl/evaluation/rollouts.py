@@ -84,7 +84,7 @@ class Evaluator:
                 seeds,
                 self._task.observations,
                 act,
-                n_masked=self._task.n_masked,
+                task=self._task,
                 **options,
             )
         return episodes

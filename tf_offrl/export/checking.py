@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_offrl.base.errors import TrainingError
 from tf_offrl.core.random import Key
-from tf_offrl.core.task import Task
+from tf_offrl.core.task import ACTION_MASK, GOAL, PREVIOUS_REWARD, Task
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.saved_model import Reloaded
 
@@ -30,7 +30,10 @@ def probe_observations(task: Task, n: int = N_PROBES) -> list[np.ndarray]:
     parts = [np.asarray(part.pick(nested), np.float32) for part in layout.parts]
     drawn = rng.random((n, task.actions.size))
     mask = drawn >= np.minimum(drawn.max(axis=1, keepdims=True), 0.5)
-    return [*parts, mask.astype(np.float32)] if task.masked else parts
+    extras = {ACTION_MASK: mask, PREVIOUS_REWARD: np.zeros(n)}
+    if task.goal_columns:
+        extras[GOAL] = np.roll(flat, 1, axis=0)[:, task.goal_columns]
+    return [*parts, *(extras[part.name].astype(np.float32) for part in task.extra_inputs)]
 
 
 def largest_difference(user_policy: UserPolicy, reloaded: Sequence[Reloaded]) -> float:

@@ -58,10 +58,10 @@ def save(user_policy: UserPolicy, path: Path) -> None:
     module.n_calls = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def step(
-        observation: Any, state: State, seed: tf.Tensor, *mask: tf.Tensor
+        observation: Any, state: State, seed: tf.Tensor, *extras: tf.Tensor
     ) -> tuple[tf.Tensor, State]:
         parts = [observation[name] for name in names] if is_nested else [observation]
-        return user_policy.step([*parts, *mask], state, Key.at(seed[0], seed[1]))
+        return user_policy.step([*parts, *extras], state, Key.at(seed[0], seed[1]))
 
     def flat_step(*inputs: Any) -> dict[str, tf.Tensor]:
         action, state = module.step(*inputs)

@@ -12,7 +12,7 @@ from tf_offrl.base.tf_agents_import import import_tf_agents
 from tf_offrl.core.agent import State
 from tf_offrl.core.layouts import ActionLayout, Part, nest
 from tf_offrl.core.random import Key
-from tf_offrl.core.task import Task
+from tf_offrl.core.task import PREVIOUS_REWARD, Task
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.saved_model import Reloaded
 from tf_offrl.ops import densities
@@ -34,7 +34,7 @@ def make_tf_policy(
     specs = import_tf_agents("specs", _PURPOSE)
     task, inputs = user_policy.task, _inputs(user_policy.task)
     if time_step_spec is None:
-        leaves = [(part.path, tf.TensorSpec(part.shape, _dtype(part))) for part in inputs]
+        leaves = [(part.path, tf.TensorSpec(part.shape, _dtype(part))) for part in inputs if part]
         time_step_spec = trajectories.time_step_spec(nest(leaves, dict, tuple))
     action_spec = specs.from_spec(action_spec or _action_spec(task.actions, specs))
     fresh = user_policy.policy.initial_state(1)
@@ -45,6 +45,8 @@ def make_tf_policy(
     def parts_and_state(time_step: Any, policy_state: Any) -> tuple[list[tf.Tensor], State]:
         parts = [
             tf.reshape(tf.cast(part.pick(time_step.observation), tf.float32), (-1, *part.shape))
+            if part
+            else tf.reshape(time_step.reward, [-1])
             for part in inputs
         ]
         begins = tf.reshape(time_step.step_type, [-1]) == _FIRST
@@ -110,6 +112,7 @@ def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
         leaves = [
             (part.path, tf.cast(values, _dtype(part)))
             for part, values in zip(inputs, parts, strict=True)
+            if part
         ]
         n = len(parts[0])
         return loaded.action(
@@ -119,11 +122,15 @@ def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
     return [act]
 
 
-def _inputs(task: Task) -> list[Part]:
-    """With masks, a time step's observation is a dict of `observation` and `action_mask`."""
-    inner = ("observation",) * task.masked
+def _inputs(task: Task) -> list[Part | None]:
+    """Where each input lies in a time step's observation. None stands for its reward.
+
+    With a mask or a goal, that is a dict of `observation` and `action_mask` or `goal`.
+    """
+    extras = [None if part.name == PREVIOUS_REWARD else part for part in task.extra_inputs]
+    inner = ("observation",) * any(extras)
     parts = [dataclasses.replace(p, path=(*inner, *p.path)) for p in task.observations.parts]
-    return [*parts, *task.inputs[len(parts) :]]
+    return [*parts, *extras]
 
 
 def _dtype(part: Part) -> tf.DType:

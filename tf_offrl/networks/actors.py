@@ -106,17 +106,17 @@ class ChoiceNetwork(Network):
 def choice_policies(logits_of: Callable[..., tf.Tensor]) -> tuple[Policy, Policy]:
     """The likeliest allowed action, and a draw, from `logits_of(observation, action_mask)`."""
 
-    def logits(observation: tf.Tensor, action_mask: tf.Tensor | None = None) -> tf.Tensor:
-        return choices.masked(logits_of(observation, action_mask), action_mask)
+    def logits(observation: tf.Tensor, action_mask: choices.Mask = None, **goal: Any) -> tf.Tensor:
+        return choices.masked(logits_of(observation, action_mask, **goal), action_mask)
 
-    def density(observation: tf.Tensor, *_: Any, **mask: tf.Tensor) -> Any:
-        return choices.distribution(logits(observation, **mask))
+    def density(observation: tf.Tensor, *_: Any, **given: tf.Tensor) -> Any:
+        return choices.distribution(logits(observation, **given))
 
-    def likeliest(observation: tf.Tensor, key: Key, **mask: tf.Tensor) -> tf.Tensor:
-        return choices.best(logits(observation, **mask))
+    def likeliest(observation: tf.Tensor, key: Key, **given: tf.Tensor) -> tf.Tensor:
+        return choices.best(logits(observation, **given))
 
-    def drawn(observation: tf.Tensor, key: Key, **mask: tf.Tensor) -> tf.Tensor:
-        return key.categorical(logits(observation, **mask))
+    def drawn(observation: tf.Tensor, key: Key, **given: tf.Tensor) -> tf.Tensor:
+        return key.categorical(logits(observation, **given))
 
     return (
         Policy.stateless(likeliest, distribution=density),

@@ -22,13 +22,18 @@ class Critics(Network):
         task: Task,
         rng: np.random.Generator,
         init: Init = FAN_IN,
+        *,
+        action_size: int | None = None,
         **options: Any,
     ) -> None:
-        """Reads `n_critics`, `critic_layers` and `critic_layer_norm`. Members share an encoder."""
+        """Reads `n_critics`, `critic_layers` and `critic_layer_norm`. Members share an encoder.
+
+        `action_size` is for scoring more than one action, such as a chunk or a goal beside it.
+        """
         super().__init__()
         self.encoder = make_encoder(settings, task, rng)
         n_in, options["layer_norm"] = (
-            self.encoder.size + task.actions.size,
+            self.encoder.size + (action_size or task.actions.size),
             settings.critic_layer_norm,
         )
         self.members = [

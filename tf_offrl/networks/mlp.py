@@ -17,6 +17,12 @@ from tf_offrl.networks.layers import Dense, LayerNorm, Network, or_unseeded, pro
 
 
 @keras.saving.register_keras_serializable("tf_offrl")
+def tanh_gelu(x: tf.Tensor) -> tf.Tensor:
+    """GELU in the tanh form that JAX uses unasked, where Keras uses the exact one."""
+    return 0.5 * x * (1 + tf.tanh(x * (0.7978845608 + 0.0356774081 * x * x)))
+
+
+@keras.saving.register_keras_serializable("tf_offrl")
 class MLP(Network):
     """Hidden blocks of dense, activation and optional layer norm, then a linear output."""
 

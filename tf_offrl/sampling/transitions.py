@@ -12,6 +12,7 @@ from tf_offrl.core.agent import Metrics
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
+from tf_offrl.sampling.goals import GoalSampler
 from tf_offrl.sampling.priorities import PriorityTree
 from tf_offrl.sampling.store import CONTINUES, TERMINATED, TRUNCATED, Store, device_variable, take
 
@@ -27,7 +28,9 @@ class TransitionSampler:
     ) -> None:
         self._store, self._request, self._tree, self._derived = store, request, tree, derived
         self._history = History(request.frames) if request.frames > 1 else history or History()
-        self._episodes = None
+        self._episodes = self._goals = None
+        if request.hindsight:
+            self._goals = GoalSampler(store, request.hindsight, request.discount, self._history)
         if request.episode_index:
             assert store.dataset is not None
             indices = np.arange(store.dataset.n_episodes, dtype=np.int32)
@@ -57,7 +60,7 @@ class TransitionSampler:
 
     def gather(self, rows: tf.Tensor) -> Transitions:
         """These very rows, with images unshifted and `next_action_weight` as 0 or 1."""
-        return Transitions(**self._columns(rows, (None, None)))
+        return Transitions(**self._columns(rows, (None, None, None)))
 
     def _draw(self, key: Key, step: tf.Tensor) -> tuple[list[dict[str, Any]], tf.Tensor]:
         request, store = self._request, self._store
@@ -72,11 +75,11 @@ class TransitionSampler:
             weight["replay_weight"] = relative_mass ** -self._beta(step)
         keys = shift_key.split(len(each))
         first, *extra = (
-            self._columns(rows, k.split(2)) for rows, k in zip(each, keys, strict=True)
+            self._columns(rows, k.split(3)) for rows, k in zip(each, keys, strict=True)
         )
         return [first | weight, *extra], each[0]
 
-    def _columns(self, rows: tf.Tensor, shift_keys: Sequence[Key | None]) -> dict[str, Any]:
+    def _columns(self, rows: tf.Tensor, keys: Sequence[Key | None]) -> dict[str, Any]:
         request, store, history = self._request, self._store, self._history
         ahead = rows[:, None] + tf.range(request.n_step)
         ends = tf.cast(store.column("end", ahead), tf.int32)
@@ -89,13 +92,13 @@ class TransitionSampler:
         position = store.column("position", rows)
         age = tf.cast(store.column("age", rows), tf.int32)
         columns = {
-            "observation": store.seen(history, rows, position, age, shift_keys[0]),
+            "observation": store.seen(history, rows, position, age, keys[0]),
             "action": store.action(rows),
             "reward": tf.reduce_sum(tf.where(counts, rewards * discounts[:-1], 0.0), axis=1),
             # Truncation bootstraps: the task did not end.
             "bootstrap": tf.where(end == TERMINATED, 0.0, tf.gather(discounts, span)),
             "next_observation": store.seen(
-                history, rows + span, position + span, age + span, shift_keys[1]
+                history, rows + span, position + span, age + span, keys[1]
             ),
             "extras": {name: store.column(name, rows) for name in request.extras},
         }
@@ -103,6 +106,11 @@ class TransitionSampler:
             # After an episode's end the row's own action is a finite filler.
             columns["next_action"] = store.action(tf.where(end == CONTINUES, rows + span, rows))
             columns["next_action_weight"] = tf.cast(end != TRUNCATED, tf.float32)
+        if request.chunk:
+            columns["chunk"] = tf.where(counts[..., None], store.action(ahead), 0.0)
+            columns["chunk_real"] = counts
+        if self._goals and keys[2]:
+            columns |= self._goals.relabel(rows, span, end == TERMINATED, keys[2])
         if store.task.masked:
             columns["action_mask"] = tf.cast(store.column("action_mask", rows), tf.bool)
             following = store.column("next_action_mask", rows + span - 1)

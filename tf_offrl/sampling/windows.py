@@ -26,6 +26,9 @@ class WindowSampler:
         self._rows = device_variable(rows)
         self._steps_left = device_variable(steps_left)
         self._returns = device_variable(returns)
+        if request.every_step:
+            starts = np.repeat(store.dataset.starts.astype(np.int32), store.dataset.lengths)
+            self._step_numbers = device_variable(rows - starts)
 
     def sample(self, key: Key, step: tf.Tensor) -> tuple[Windows, tf.Tensor]:
         def draw() -> tuple[dict[str, tf.Tensor], tf.Tensor]:
@@ -49,16 +52,29 @@ class WindowSampler:
         no_actions = [tf.zeros([1, task.actions.size])] * self._history.n_actions
         padding = self._history.join(task, [blank] * self._history.frames, no_actions)
         seen = tf.reshape(seen, [*rows.shape, *seen.shape[1:]])
-        actions = tf.where(real[..., None], store.column("action", rows), 0.0)
+        logged = store.column("action", rows)
+        actions = tf.where(real if task.actions.discrete else real[..., None], logged, 0)
+        more = self._each_step(rows, real) if self._request.every_step else {}
+        if self._request.outcome:
+            more |= self._outcome(rows, take(self._steps_left, chosen))
         return Windows(
             tf.where(tf.reshape(real, [*real.shape, *[1] * (seen.shape.rank - 2)]), seen, padding),
             units.action_to_agent(task.actions, actions),
             take(self._returns, chosen),
             tf.cast(real, tf.float32),
-            **(
-                self._outcome(rows, take(self._steps_left, chosen)) if self._request.outcome else {}
-            ),
+            **more,
         )
+
+    def _each_step(self, rows: tf.Tensor, real: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows = tf.where(real, rows, rows[:, :1])  # Every row starts a window, so it numbers one.
+        columns = {
+            "returns_to_go": take(self._returns, rows),
+            "step_numbers": take(self._step_numbers, rows),
+        }
+        if self._store.task.masked:
+            allowed = tf.cast(self._store.column("action_mask", rows), tf.bool)
+            columns["action_mask"] = allowed | ~real[..., None]
+        return columns
 
     def _outcome(self, rows: tf.Tensor, steps_left: tf.Tensor) -> dict[str, tf.Tensor]:
         store, request = self._store, self._request
@@ -82,9 +98,9 @@ def list_windows(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each window's first row, the steps left in its episode, and its return to go."""
     starts, lengths, terminated = _stretches(dataset, request)
-    padded = terminated & request.padding
+    padded = (terminated & request.padding) | request.every_step
     counts = np.where(padded, lengths, np.maximum(lengths - request.horizon + 1, 0))
-    if lengths.max() < request.horizon:
+    if lengths.max() < request.horizon and not request.every_step:
         raise InputError(
             f"The horizon is {request.horizon} steps, but the longest episode has "
             f"{lengths.max()}. Shorten the horizon, or set join_episodes=True if each episode "

@@ -6,9 +6,10 @@ from pathlib import Path
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.formats import minari_writer
-from tf_offrl.envs import d4rl_policy, recording
+from tf_offrl.envs import d4rl_policy, ogbench_mazes, recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act
 
@@ -23,7 +24,7 @@ MIXES = ("pure", *_NOISES)
 
 def policy_of_run(
     root_dir: str, checkpoint: str, label: str | None, env_name: str | None, *, trusted: bool
-) -> tuple[EnvRecipe, Callable[[int], Act]]:
+) -> tuple[EnvRecipe, Callable[[int], Act], Task]:
     """Unless told otherwise it samples, as the policy did while it explored."""
     from tf_offrl.core.agent import RECORDING_POLICIES  # A D4RL policy needs no TensorFlow.
     from tf_offrl.core.user_policy import UserPolicy
@@ -34,7 +35,7 @@ def policy_of_run(
     recipe = run.environment(env_name, trusted=trusted)
     agent, _ = run.load_agent(checkpoint)
     sampling = next((name for name in RECORDING_POLICIES if name in agent.policies()), None)
-    return recipe, CompiledPolicy(UserPolicy(agent, run.task, label or sampling)).start
+    return recipe, CompiledPolicy(UserPolicy(agent, run.task, label or sampling)).start, run.task
 
 
 def policy_of_d4rl_file(path: Path, env_name: str | None) -> tuple[EnvRecipe, Callable[[int], Act]]:
@@ -74,10 +75,11 @@ def collect(
     n_steps: int,
     seed: int,
     overwrite: bool,
+    task: Task | None = None,
 ) -> tuple[Dataset, Path]:
     with recipe.make() as env:
         shares = mix_shares(mix, base, ActionLayout.from_space(env.action_space), n_steps)
-    dataset, returns = recording.record(recipe, shares, seed)
+    dataset, returns = recording.record(recipe, shares, seed, task=task)
     for share, whole in zip(shares, returns, strict=True):
         if len(whole):
             console.say(
@@ -85,4 +87,12 @@ def collect(
                 f"{whole.std():.1f} over {len(whole):,} episodes"
             )
     description = f"{n_steps:,} steps of {recipe.id}, recorded with the {mix} mix and seed {seed}."
+    return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)
+
+
+def collect_ogbench(
+    name: str, dataset_id: str, *, n_steps: int, seed: int, overwrite: bool
+) -> tuple[Dataset, Path]:
+    dataset = ogbench_mazes.regenerate(name, n_steps, seed)
+    description = f"{n_steps:,} steps made as OGBench's {name} was, with seed {seed}."
     return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)

@@ -51,7 +51,7 @@ def explain_policy(path: Path, user_policy: UserPolicy, recipe: EnvRecipe, seed:
             found.update(policy.explain(parts, policy.initial_state(len(envs)), (seeds[0], 0)))
         return acting(parts, step)
 
-    episodes = play(envs, seeds, layout, act, record=True, n_masked=user_policy.task.n_masked)
+    episodes = play(envs, seeds, layout, act, record=True, task=user_policy.task)
     maze = getattr(envs[0].unwrapped, "maze", None)
     for env in envs:
         env.close()

@@ -1,4 +1,6 @@
-"""Records a run's policy, or the one inside a D4RL file, as a Minari dataset."""
+"""Records a run's policy, the one inside a D4RL file or OGBench's oracle, as a Minari dataset."""
+
+from typing import Any
 
 from absl import flags
 
@@ -8,6 +10,7 @@ from tf_offrl.cli import shared_flags
 from tf_offrl.cli.main import command_line
 from tf_offrl.config.experiment import MAX_SEED
 from tf_offrl.data.formats import minari_writer
+from tf_offrl.envs.ogbench_mazes import DATASETS
 from tf_offrl.workflows import collect_data
 
 
@@ -17,6 +20,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "policy", None, "The run's policy; by default the one that samples.", values
     )
     flags.DEFINE_string("d4rl_policy", None, "A D4RL file to take the policy from instead.", values)
+    flags.DEFINE_enum("ogbench", None, DATASETS, "An OGBench dataset to make instead.", values)
     flags.DEFINE_string("env_name", None, "A gymnasium id; by default the run's own.", values)
     shared_flags.define_new_dataset(values)
     flags.DEFINE_enum("mix", "pure", collect_data.MIXES, "The noise mix.", values)
@@ -28,28 +32,30 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     dataset_id = shared_flags.required(values, "dataset_id")
     minari_writer.require_writable(dataset_id, overwrite=values.overwrite)
-    if bool(values.root_dir) == bool(values.d4rl_policy):
-        raise InputError("Give either --root_dir or --d4rl_policy, to say which policy acts.")
-    if values.d4rl_policy:
-        recipe, base = collect_data.policy_of_d4rl_file(
-            files.user_path(values.d4rl_policy), values.env_name
+    if sum(map(bool, (values.root_dir, values.d4rl_policy, values.ogbench))) != 1:
+        raise InputError(
+            "Give either --root_dir or --d4rl_policy or --ogbench, to say which policy acts."
         )
+    options = {"n_steps": values.n_steps, "seed": values.seed, "overwrite": values.overwrite}
+    if values.ogbench:
+        if values.env_name or values.mix != "pure":
+            raise InputError("--ogbench fixes the maze and the noise: drop --env_name and --mix.")
+        dataset, folder = collect_data.collect_ogbench(values.ogbench, dataset_id, **options)
     else:
-        recipe, base = collect_data.policy_of_run(
-            shared_flags.existing_run(values.root_dir),
-            values.checkpoint,
-            values.policy,
-            values.env_name,
-            trusted=bool(values.trust_env_code),
-        )
-    dataset, folder = collect_data.collect(
-        recipe,
-        base,
-        dataset_id,
-        mix=values.mix,
-        n_steps=values.n_steps,
-        seed=values.seed,
-        overwrite=values.overwrite,
-    )
+        recipe, base, options["task"] = _policy(values)
+        dataset, folder = collect_data.collect(recipe, base, dataset_id, mix=values.mix, **options)
     console.say(f"Wrote {dataset.n_episodes:,} episodes to {folder}")
     console.say(f"Next: {command_line('inspect_data', dataset=dataset_id)}")
+
+
+def _policy(values: flags.FlagValues) -> tuple[Any, ...]:
+    if values.d4rl_policy:
+        path = files.user_path(values.d4rl_policy)
+        return *collect_data.policy_of_d4rl_file(path, values.env_name), None
+    return collect_data.policy_of_run(
+        shared_flags.existing_run(values.root_dir),
+        values.checkpoint,
+        values.policy,
+        values.env_name,
+        trusted=bool(values.trust_env_code),
+    )

@@ -69,6 +69,10 @@ class Scorer:
 
     def _record(self, rows: list[Row]) -> None:
         self._logs.add_evaluations(rows)
-        scores = (f"{r['policy']} {r['return_mean']:.1f} ± {r['return_std']:.1f}" for r in rows)
+        scores = (
+            f"{r['policy']} {r['return_mean']:.1f} ± {r['return_std']:.1f}"
+            + (f", {r['success_rate']:.0%} successes" if "success_rate" in r else "")
+            for r in rows
+        )
         console.say(f"step {rows[0]['step']:>9,}  " + "   ".join(scores))
         self._listeners.tell("on_evaluation", rows[0]["step"], rows)

@@ -1,0 +1,1 @@
+"""Agents that learn to reach any logged state, from logs that need no reward."""

@@ -1,0 +1,197 @@
+"""Training Decision Transformer on windows of the log, and acting on its own last steps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.agents.transformer.network import Dropout, Transformer, written
+from tf_offrl.agents.transformer.settings import DecisionTransformer
+from tf_offrl.core import devices, units
+from tf_offrl.core.agent import Agent, Metrics, Phase, Policy, State
+from tf_offrl.core.batches import WindowRequest, Windows
+from tf_offrl.core.optimize import minimize
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import Task
+from tf_offrl.networks.encoders import make_encoder
+from tf_offrl.networks.layers import Dense, Network
+from tf_offrl.ops import choices
+
+_MANY_CUT = 0.2
+
+
+class SequenceActor(Network):
+    """Inputs are [batch, steps, ...]. The output is an action before tanh, or logits."""
+
+    def __init__(self, settings: DecisionTransformer, task: Task, rng: np.random.Generator) -> None:
+        super().__init__()
+        assert task.episodes is not None
+        width, by_step = settings.width, settings.positions == "step"
+        self._return_scale = task.episodes.largest_return_to_go or 1.0
+        self.encoder = make_encoder(settings, task, rng)
+        self.of_return, self.of_state, self.of_action = (
+            Dense(size, width, rng) for size in (1, self.encoder.size, task.actions.size)
+        )
+        self.of_step = (
+            self.weight("of_step", rng.normal(size=(task.episodes.longest, width)))
+            if by_step
+            else None
+        )
+        self.transformer = Transformer(
+            width, settings.n_blocks, settings.n_heads, rng, fades=not by_step
+        )
+        self.head = Dense(width, task.actions.size, rng)
+
+    def embed(self, returns: tf.Tensor, seen: tf.Tensor, actions: tf.Tensor) -> list[tf.Tensor]:
+        features = self.encoder(tf.reshape(seen, (-1, *seen.shape[2:])))
+        return [
+            self.of_return(returns[..., None] / self._return_scale),
+            self.of_state(tf.reshape(features, (-1, seen.shape[1], self.encoder.size))),
+            self.of_action(actions),
+        ]
+
+    def position(self, steps: tf.Tensor) -> Any:
+        """Steps past the longest logged episode share its last vector."""
+        if self.of_step is None:
+            return 0.0
+        table = tf.convert_to_tensor(self.of_step)
+        return tf.gather(table, tf.maximum(tf.minimum(steps, table.shape[0] - 1), 0))
+
+    def call(
+        self,
+        returns: tf.Tensor,
+        seen: tf.Tensor,
+        actions: tf.Tensor,
+        steps: tf.Tensor,
+        drop: Dropout,
+    ) -> tf.Tensor:
+        position = self.position(steps)
+        tokens = tf.concat([x + position for x in self.embed(returns, seen, actions)], axis=-1)
+        interleaved = tf.reshape(tokens, (-1, 3 * tokens.shape[1], tokens.shape[2] // 3))
+        return self.head(self.transformer(interleaved, drop)[0])
+
+
+class TransformerAgent(Agent):
+    def __init__(self, settings: DecisionTransformer, task: Task, rng: np.random.Generator) -> None:
+        assert task.episodes is not None
+        self.settings, self.task, self.episodes = settings, task, task.episodes
+        self.actor = SequenceActor(settings, task, rng)
+        decay_steps = (settings.train_steps - settings.warmup_steps) * settings.actor_cosine_decay
+        self.actor_optimizer = settings.optimizer_for(
+            "actor",
+            self.actor,
+            warmup_steps=settings.warmup_steps,
+            decay_steps=decay_steps,
+            global_clipnorm=settings.max_gradient_norm,
+        )
+
+    def phases(self) -> list[Phase]:
+        settings = self.settings
+        request = WindowRequest(settings.batch_size, settings.context_length, every_step=True)
+        return [Phase("main", settings.train_steps, request, self.update)]
+
+    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+        cut = (
+            f"{self.episodes.cut_share:.0%} of the episodes were cut short at varying lengths, so "
+            "their returns tell more about their lengths than about their actions. An agent with "
+            "a critic suits such logs better."
+        )
+        return [cut] * (self.episodes.cut_share > _MANY_CUT)
+
+    def update(self, batch: Windows, key: Key, step: tf.Tensor) -> Metrics:
+        real_share = devices.global_mean(lambda: batch.real)
+        return minimize(self.actor_optimizer, lambda: self.actor_loss(batch, real_share, key))
+
+    def actor_loss(
+        self, batch: Windows, real_share: tf.Tensor, key: Key
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The mean over real steps of avg (tanh(head) - a)^2, or of -log softmax(head)[a]."""
+        layout, drop = self.task.actions, Dropout(self.settings.dropout, key)
+        taken = units.action_features(layout, batch.actions)
+        head = self.actor(batch.returns_to_go, batch.observations, taken, batch.step_numbers, drop)
+        if layout.discrete:
+            log_probs = choices.log_probs(head, batch.action_mask)
+            errors = -tf.reduce_sum(tf.where(taken > 0, log_probs, 0.0), axis=-1)
+        else:
+            errors = tf.reduce_mean(tf.square(tf.tanh(head) - taken), axis=-1)
+        loss = tf.reduce_mean(batch.real * errors) / real_share
+        return loss, {"actor_loss": loss}
+
+    def policies(self) -> dict[str, Policy]:
+        others = [{"target_return": target} for target in self.settings.target_returns]
+        main = {"main": self._policy(draws=False, evaluated=[{}, *others])}
+        if not self.task.actions.discrete:
+            return main
+        return main | {"sample": self._policy(draws=True, evaluated=())}
+
+    def _policy(self, *, draws: bool, evaluated: Any) -> Policy:
+        layout, target = self.task.actions, self.settings.target_return
+
+        def took(state: State, action: tf.Tensor) -> State:
+            return state | {"last_action": units.action_features(layout, action)}
+
+        def act(observation: tf.Tensor, state: State, key: Key, **given: tf.Tensor) -> Any:
+            action, state = self.read(observation, state, **given)
+            if layout.discrete:
+                action = key.categorical(action) if draws else choices.best(action)
+            return action, took(state, action)
+
+        def density(observation: tf.Tensor, state: State, key: Key, **given: tf.Tensor) -> Any:
+            return choices.distribution(self.read(observation, state, **given)[0])
+
+        return Policy(
+            act,
+            self.initial_state,
+            parameters={"target_return": self.episodes.best_return if target is None else target},
+            evaluated=evaluated,
+            distribution=density if layout.discrete else None,
+            took=took,
+        )
+
+    def initial_state(self, n: Any) -> State:
+        """`tokens` holds the context from its first slot on, and `n_kept` counts its steps."""
+        settings, n_slots = self.settings, 3 * self.settings.context_length
+        shapes = {"step": [], "n_kept": [], "earned": [], "last_action": [self.task.actions.size]}
+        shapes["tokens"] = [n_slots, settings.width]
+        if settings.use_cache:
+            shapes["cache"] = [settings.n_blocks, n_slots, 2 * settings.width]
+        return {name: tf.zeros([n, *shape]) for name, shape in shapes.items()}
+
+    def read(
+        self,
+        observation: tf.Tensor,
+        state: State,
+        target_return: tf.Tensor,
+        previous_reward: tf.Tensor,
+        action_mask: choices.Mask = None,
+    ) -> tuple[tf.Tensor, State]:
+        """Adds (a_{t-1}, R_t, s_t) to the context, and gives the action or its logits."""
+        actor, length, step = self.actor, self.settings.context_length, state["step"]
+        earned = state["earned"] + tf.where(step > 0, previous_reward, 0.0)
+        inputs = (target_return - earned, observation, state["last_action"])
+        wanted, seen, taken = actor.embed(*(x[:, None] for x in inputs))
+        numbers = tf.cast(step[:, None] - [1.0, 0.0, 0.0], tf.int32)
+        new = tf.concat([taken, wanted, seen], axis=1) + actor.position(numbers)
+        # A cache cannot slide: its deeper entries would carry what they read from dropped steps.
+        n_dropped = length - length // 2 if self.settings.use_cache else 1
+        full = state["n_kept"] >= length
+        shifted = tf.concat(tf.split(state["tokens"], [3 * n_dropped, -1], axis=1)[::-1], axis=1)
+        n_kept = state["n_kept"] - tf.where(full, float(n_dropped), 0.0)
+        slots = 3 * n_kept[:, None] + [-1.0, 0.0, 1.0]
+        tokens = written(tf.where(full[:, None, None], shifted, state["tokens"]), new, slots)
+        state = state | {"step": step + 1, "n_kept": n_kept + 1, "earned": earned, "tokens": tokens}
+        if self.settings.use_cache:
+            old = state["cache"]
+            cache = tf.cond(
+                tf.reduce_any(full),
+                lambda: tf.where(full[:, None, None, None], actor.transformer(tokens)[1], old),
+                lambda: old,
+            )
+            output, state["cache"] = actor.transformer.extend(new, slots, cache)
+        else:
+            newest = tf.one_hot(tf.cast(n_kept, tf.int32), length)[:, None]
+            output = tf.matmul(newest, actor.transformer(tokens)[0])
+        head = actor.head(output[:, 0])
+        is_discrete = self.task.actions.discrete
+        return choices.masked(head, action_mask) if is_discrete else tf.tanh(head), state

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -8,6 +10,7 @@ from tests.support import close, toy_dataset
 from tf_offrl import Dataset, InputError
 from tf_offrl.data import arrays
 from tf_offrl.data.summary import find_warnings
+from tf_offrl.plots.dataset import draw_dataset
 
 STEPS = np.arange(6.0)
 
@@ -89,3 +92,19 @@ def test_subsampling_draws_whole_episodes_at_random():
         draw.n_transitions <= 20 and set(draw.returns) <= set(dataset.returns) for draw in draws
     )
     assert len({draw.fingerprint for draw in draws}) > 1
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_log_whose_actions_hardly_vary_is_flagged(discrete, noise):
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(2000, 2))
+    actions = np.tanh(states.sum(axis=1) + noise * rng.normal(size=2000))
+    dataset = Dataset.from_arrays(states, actions > 0 if discrete else actions, states[:, 0])
+    assert ("can teach little" in " ".join(find_warnings(dataset))) == (not noise)
+
+
+def test_the_plot_survives_values_that_differ_only_by_rounding(tmp_path):
+    dataset = dataclasses.replace(toy_dataset(), returns=np.array([0.3, 0.1 + 0.2] * 2))
+    draw_dataset(tmp_path / "data.png", dataset)
+    assert (tmp_path / "data.png").stat().st_size > 10_000

@@ -173,7 +173,7 @@ def test_a_small_file_that_declares_huge_arrays_is_refused(tmp_path):
             ("terminals", 1),
         ):
             file.create_dataset(name, (10**11, width), "f4", chunks=(10, width))
-    with pytest.raises(InputError, match="GiB of memory"):
+    with pytest.raises(InputError, match="more than the limit"):
         load_dataset(tmp_path / "huge.hdf5")
 
 
@@ -253,7 +253,7 @@ def test_what_minaris_writer_lets_through_is_caught(tmp_path, observations, mess
 def test_totals_are_checked_against_the_metadata(tmp_path, change):
     path = write_minari(tmp_path / "set", toy_dataset()) / "data" / "metadata.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
-    with pytest.raises(InputError, match="metadata.json|memory"):
+    with pytest.raises(InputError, match="metadata.json|limit"):
         load_dataset(tmp_path / "set")
 
 

@@ -228,5 +228,5 @@ def test_shards_join_in_natural_order(load, tmp_path):
 
 def test_pickled_arrays_are_never_loaded(tmp_path):
     np.savez(tmp_path / "log.npz", obs=np.array([{}, {}]), action=[0.5, 1], reward=[0, 1])
-    with pytest.raises(InputError, match="holds Python objects"):
+    with pytest.raises(InputError, match="not Python objects"):
         load_dataset(tmp_path / "log.npz")

@@ -48,7 +48,8 @@ class Policy:
     `evaluated`, which overrides them. `explain` takes the arguments of `act`, and so does
     `distribution`, which gives a TFP distribution over the agent's actions. In a task with
     masks, all three are also given `action_mask`. `acting_settings` names those of the agent's
-    `settings` that only steer this policy, which a label may change after training.
+    `settings` that only steer this policy, which a label may change after training. A policy that
+    remembers its actions has `took(state, action)`, which replaces its last by the one taken.
     """
 
     act: Callable[..., tuple[tf.Tensor, State]]

@@ -17,6 +17,7 @@ TRUE_WORDS = ["true", "t", "yes", "y", "wahr", "vrai", "verdadero", "vero", "waa
 FALSE_WORDS = ["false", "f", "no", "n", "falsch", "faux", "falso", "onwaar"]
 NO_CATEGORY = ["", "nan", "n/a", "#n/a", "<na>", "null"]
 NO_NUMBER = [*NO_CATEGORY, "na", "none", "-"]
+_FILLER = re.compile(r"unnamed\d+|index|")  # What frames call a column that has no name.
 
 
 def category(value: Any) -> str:
@@ -55,11 +56,14 @@ class Encoding:
     """Features side by side, with categories one-hot.
 
     `missing` lists the values that mean no reading, and with `hold` the last reading stands in.
+    `others` names the table's remaining columns, which may come along with an observation. If it
+    is None, any may.
     """
 
     features: tuple[Feature, ...]
     missing: tuple[float | str, ...] = ()
     hold: bool = False
+    others: tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
@@ -67,7 +71,8 @@ class Encoding:
             Feature(entry["name"], tuple(entry["shape"]), tuple(entry["categories"]))
             for entry in stored["features"]
         )
-        return cls(tuple(features), tuple(stored["missing"]), stored["hold"])
+        others = None if stored.get("others") is None else tuple(stored["others"])
+        return cls(tuple(features), tuple(stored["missing"]), stored["hold"], others)
 
     @classmethod
     def of_names(cls, names: Sequence[str]) -> "Encoding":
@@ -83,22 +88,30 @@ class Encoding:
 
     def is_named(self, observation: Any) -> bool:
         """Whether the observation's own column names should decide what is what."""
-        names = _column_names(observation)
+        names = column_names(observation)
         if len(self.features) == 1 and self.features[0].size > 1:
             return self.features[0].name in names or isinstance(observation, Mapping)
         return any(isinstance(name, str) for name in names) or isinstance(observation, Mapping)
 
     def encode(self, observation: Any) -> np.ndarray:
         """A vector from one row, or a batch from a frame. Missing readings are NaN."""
-        given = _column_names(observation)
+        given = column_names(observation)
         keys = {_loose(str(name)): name for name in given} | {str(name): name for name in given}
         found = [keys.get(f.name, keys.get(_loose(f.name))) for f in self.features]
+        known = {_loose(name) for name in (*(self.others or ()), *(f.name for f in self.features))}
+        unknown = [
+            n for n in given if not _FILLER.fullmatch(t := _loose(str(n))) and t not in known
+        ]
         if lacking := [f.name for f, key in zip(self.features, found, strict=True) if key is None]:
-            unknown = [name for name in given if name not in found][:20]
             raise InputError(
                 f"The observation lacks the columns {lacking[:20]}"
-                + f", and the policy does not know {unknown}" * bool(unknown)
+                + f", and the policy does not know {unknown[:20]}" * bool(unknown)
                 + "."
+            )
+        if unknown and self.others is not None:
+            raise InputError(
+                f"The observation has the columns {unknown[:20]}, which the training data did not. "
+                f"The policy takes {[feature.name for feature in self.features[:20]]}."
             )
         is_frame = hasattr(observation, "columns")
         blocks = [
@@ -108,6 +121,15 @@ class Encoding:
         if len(counts := {len(block) for block in blocks if block.ndim == 2}) > 1:
             raise InputError(f"The observation's columns differ in length: {sorted(counts)}.")
         return np.concatenate([np.broadcast_to(b, (*counts, b.shape[-1])) for b in blocks], axis=-1)
+
+    def as_numbers(self, observation: Any) -> np.ndarray:
+        try:
+            return np.array(observation, np.float32)
+        except (TypeError, ValueError):
+            raise InputError(
+                "An observation must be numbers, or a dict or frame with the columns "
+                f"{[feature.name for feature in self.features[:20]]}."
+            ) from None
 
     def completed(self, flat: np.ndarray, last: np.ndarray | None) -> np.ndarray:
         """With each missing reading taken from `last`, the observation before, if they are held."""
@@ -180,7 +202,7 @@ def _parsed(cell: Any) -> Any:
         return cell
 
 
-def _column_names(observation: Any) -> list[Any]:
+def column_names(observation: Any) -> list[Any]:
     if hasattr(observation, "keys"):
         return list(observation.keys())
     for attribute in ("column_names", "columns"):

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.core.features import Encoding
+from tf_offrl.core.features import Encoding, column_names
 
 Path = tuple[str | int, ...]
 MOST_CHOICES = 10_000
@@ -145,6 +145,26 @@ class ObservationLayout:
                 blocks.append(one_hot)
         with np.errstate(over="ignore"):  # Overflow gives inf, which validation reports by row.
             return np.concatenate(blocks, axis=1, dtype=np.float32)
+
+    def from_columns(self, observation: Any, last: np.ndarray | None) -> tuple[Any, Any]:
+        """An observation in this layout's own form, from a table's raw columns if it has names.
+
+        Also its flat readings, which are the next call's `last` if missing ones are held.
+        """
+        table, first = self.table, self.parts[0]
+        if table is None or (first.path and first.path[0] in column_names(observation)):
+            return observation, None
+        if table.is_named(observation):
+            flat = table.encode(observation)
+        elif (table.missing or table.hold) and np.shape(observation)[-1:] == self.shape:
+            flat = table.as_numbers(observation)
+        else:
+            return observation, None
+        flat = table.completed(flat, last)
+        nested = self.unflatten(flat.reshape(-1, self.size))
+        if flat.ndim == 1:
+            nested = nest([(part.path, part.pick(nested)[0]) for part in self.parts], dict, tuple)
+        return nested, flat
 
     def unflatten(self, flat: np.ndarray) -> Any:
         """The inverse of `flatten`, in the user's own nesting."""

@@ -32,8 +32,8 @@ class Key:
     def split(self, n: int) -> list["Key"]:
         return [Key(self.seed, f"{self.path}/{branch}") for branch in range(n)]
 
-    def fold(self, index: tf.Tensor) -> "Key":
-        """The key for one turn of a compiled loop."""
+    def fold(self, index: tf.Tensor, n_turns: int | None = None) -> "Key":
+        """The key for one turn of a compiled loop. ONNX and TFLite need `n_turns`."""
         offset = (tf.cast(index, tf.int64) + 1) * _ODD_MULTIPLIER
         return Key(self.seed + tf.stack([offset, tf.zeros_like(offset)]), f"{self.path}/fold")
 

@@ -24,6 +24,7 @@ class Dataset:
 
     `extras` holds further columns, with a row for each step: `propensity`, and the boolean
     `action_mask` and `next_action_mask`, whose columns follow `action_layout.values`.
+    `times` holds a table's time column, as numbers or as datetime64.
     """
 
     observations: np.ndarray
@@ -46,6 +47,7 @@ class Dataset:
     has_rewards: bool = True  # If not, the rewards are zeros.
     env_requirements: tuple[str, ...] = ()  # The packages that its environment asks for.
     whole_fingerprint: str | None = None  # Of the data that this is a subsample of.
+    times: np.ndarray | None = None
 
     @classmethod
     def from_arrays(
@@ -105,6 +107,16 @@ class Dataset:
     def observation_starts(self) -> np.ndarray:
         return self.starts + np.arange(self.n_episodes)
 
+    @property
+    def start_times(self) -> np.ndarray | None:
+        """When each episode began, unless the log has no clock or one that restarts with each."""
+        if self.times is None:
+            return None
+        first, last = self.times[self.starts], self.times[self.starts + self.lengths - 1]
+        # A restarting clock may begin a little late, but hardly by half an episode.
+        least = 0 if self.times.dtype.kind == "M" else np.median(last - first) / 2
+        return first if np.ptp(first).astype(float) > least else None
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of what training sees, the same in every file format."""
@@ -148,6 +160,7 @@ class Dataset:
         on_disk = self.on_disk and cache.needs_disk(n_steps * row_bytes, f"{n_steps:,} steps")
         steps = (self.starts[kept], self.lengths[kept], on_disk)
         frames = (self.observation_starts[kept], self.lengths[kept] + 1, on_disk)
+        rows = None if self.times is None else _joined(np.arange(self.n_transitions), *steps)
         return dataclasses.replace(
             self,
             observations=_joined(self.observations, *frames),
@@ -158,6 +171,7 @@ class Dataset:
             returns=self.returns[kept],
             on_disk=on_disk,
             extras={name: _joined(column, *steps) for name, column in self.extras.items()},
+            times=None if self.times is None else self.times[rows],
         )
 
 

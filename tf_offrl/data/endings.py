@@ -57,10 +57,13 @@ class Endings:
                 f"environment's limit of {limit:,} steps. {self._first(cuts)}"
             )
 
-    def episodes(self, ignore_done: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def episodes(
+        self, ignore_done: bool, every_row: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each episode's last row, its number of steps, which may be 0, and if it terminated."""
         last_rows = np.flatnonzero(self.last)
         terminated, final = self.terminal[last_rows] & (not ignore_done), self._final[last_rows]
+        terminated |= every_row
         # With no next observation, a truncated episode's last row is only a final observation.
         unused = self.lacks_next[last_rows] & ~terminated & ~final
         lengths = np.diff(last_rows, prepend=-1) - (unused | final)

@@ -31,11 +31,13 @@ def to_dataset(
     step_limit: int | None = None,
     streaming: bool | None = None,
     drop_resets: bool = False,
+    every_row: bool = False,
 ) -> Dataset:
     """Cuts `rows` into episodes. `step_limit` serves when nothing else marks truncations.
 
     `action_layout` is one that a reader worked out, so an environment may still replace it.
     With `drop_resets`, a next observation that is plainly the next episode's first is not used.
+    `every_row` keeps last rows that lead nowhere, by making every end a termination.
     """
     observed = Observations(rows.observations, observation_space, f"{place}: observations")
     n_rows, layout = observed.n_rows, observed.layout
@@ -58,7 +60,7 @@ def to_dataset(
         found.cut_at_jumps(observed, following, drop_resets)
     elif rows.timeouts is None and step_limit:
         found.cut_at_limit(step_limit)
-    last_rows, lengths, terminated = found.episodes(ignore_done)
+    last_rows, lengths, terminated = found.episodes(ignore_done, every_row)
     row_counts, kept = np.diff(last_rows, prepend=-1), lengths > 0
     returns = np.add.reduceat(rewards, last_rows - row_counts + 1, dtype=np.float64)
     is_step = np.ones(n_rows, bool)
@@ -95,6 +97,7 @@ def to_dataset(
         on_disk=on_disk,
         extras=columns,
         has_rewards=rows.rewards is not None,
+        times=None if rows.times is None else rows.times[is_step],
     )
 
 
@@ -127,12 +130,16 @@ def keep_on_disk(
 ) -> bool:
     """Refuses, before anything is read, data that fits neither in memory nor in the cache."""
     what = f"{place}: {n_rows:,} rows"
-    require_narrow((n_rows, action_width), place)
-    require_memory(n_rows * _WORKING_BYTES_A_ROW, what)
-    if n_rows > _MOST_ROWS:
-        raise InputError(f"{what} are more than the limit of {_MOST_ROWS:,}.")
+    require_within_limits(n_rows, action_width, place)
     row_bytes = layout.size * np.dtype(layout.dtype).itemsize + 4 * action_width + 10
     return cache.needs_disk(n_rows * row_bytes, what, streaming)
+
+
+def require_within_limits(n_rows: int, action_width: int, place: str) -> None:
+    require_narrow((n_rows, action_width), place)
+    if n_rows > _MOST_ROWS:
+        raise InputError(f"{place}: {n_rows:,} rows are more than the limit of {_MOST_ROWS:,}.")
+    require_memory(n_rows * _WORKING_BYTES_A_ROW, f"{place}: {n_rows:,} rows")
 
 
 def require_finite(array: np.ndarray, place: str, row_of: Callable[[int], int] = int) -> None:

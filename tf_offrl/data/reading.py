@@ -20,10 +20,10 @@ def read_path(
     settings: TableColumns,
     *,
     ignore_done: bool,
-    step_limit: int | None,
     streaming: bool | None,
+    **options: Any,
 ) -> Dataset:
-    options: dict[str, Any] = {"ignore_done": ignore_done, "step_limit": step_limit}
+    options["ignore_done"] = ignore_done
     with _within_memory(str(path)):
         if folder := minari_folder.data_folder(path):
             return minari_folder.read(

@@ -35,6 +35,7 @@ class Rows:
     action_mask: Any = None
     next_action_mask: Any = None
     propensity: Any = None
+    times: np.ndarray | None = None
     locate: Callable[[int], str] | None = None
 
 

@@ -36,8 +36,13 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
     }
 
 
+def describe_returns(dataset: Dataset) -> str:
+    mean, std = dataset.returns.mean(), dataset.returns.std()
+    return f"{mean:.1f} ± {std:.1f}" if abs(mean) >= 1 else f"{mean:.2g} ± {std:.3g}"
+
+
 def introduce(dataset: Dataset) -> None:
-    returns = f"return {dataset.returns.mean():.1f} ± {dataset.returns.std():.1f}"
+    returns = f"return {describe_returns(dataset)}"
     console.say(
         f"Data: {dataset.n_episodes:,} episodes, {dataset.n_transitions:,} transitions, "
         + (returns if dataset.has_rewards else "no reward")

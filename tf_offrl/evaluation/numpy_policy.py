@@ -99,6 +99,7 @@ class CompiledPolicy:
 class LoadedPolicy:
     """Maps an observation, or a batch of them, to actions in the user's units.
 
+    After training on a table, it also takes a dict or frame of the raw columns, by name.
     Call `reset()` when an episode starts: planners and frame stacks remember earlier steps.
     """
 
@@ -109,6 +110,7 @@ class LoadedPolicy:
         self._compiled = CompiledPolicy(user_policy)
         self._seed, self._n_calls, self._has_warned = seed, 0, False
         self._state: list[Any] | None = None
+        self._held = self._readings = None  # Those of the last step, and of the last observation.
 
     def __call__(self, observation: Any, action_mask: Any = None, **extras: Any) -> np.ndarray:
         """A policy that was trained with masks needs one: True for each choice that is allowed.
@@ -119,12 +121,12 @@ class LoadedPolicy:
         parts, single = self._inputs(observation, action_mask, extras)
         seed = (self._seed, self._n_calls)
         action, self._state = self._compiled.step(parts, self._state_for(len(parts[0])), seed)
-        self._n_calls += 1
+        self._n_calls, self._held = self._n_calls + 1, self._readings
         return action[0] if single else action
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the episode. With a seed, the noise also starts again from it."""
-        self._state = None
+        self._state = self._held = None
         if seed is not None:
             self._seed, self._n_calls = seed, 0
 
@@ -193,6 +195,7 @@ class LoadedPolicy:
         return self._state
 
     def _parts(self, observation: Any) -> tuple[list[np.ndarray], bool]:
+        observation, self._readings = self._layout.from_columns(observation, self._held)
         try:
             parts = [np.asarray(p.pick(observation), np.float32) for p in self._layout.parts]
         except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -55,7 +55,7 @@ class Schedule:
                 x = guide(x, k, _at(self.variance, k))
             mean = _at(self.clean_weight, k) * predict_clean(x, k) + _at(self.noisy_weight, k) * x
             spread = _at(noise_share * np.sqrt(self.variance), k)
-            noise = spread * key.fold(k).normal(shape_of(x))
+            noise = spread * key.fold(k, len(self.beta)).normal(shape_of(x))
             return (
                 k - 1,
                 tf.ensure_shape(condition(mean + noise), start.shape),

@@ -33,6 +33,8 @@ def to_user(layout: ActionLayout, distribution: Any) -> Any:
             layout.shape != (layout.size,)
         )
         return transformed(distribution, bijectors.Chain([*reshape, *steps]))
+    if layout.switches:
+        return _over_switches()(distribution, layout)
     logits = distribution.logits_parameter()
     if layout.values == tuple(range(layout.size)):
         return distributions.Categorical(logits, dtype=tf.int64)
@@ -48,3 +50,42 @@ def _with_mode() -> type:
             return self.bijector.forward(self.distribution.mode())
 
     return TransformedAction
+
+
+@functools.cache
+def _over_switches() -> type:
+    distributions = tfp().distributions
+
+    class Switches(distributions.Distribution):  # type: ignore[misc,name-defined]
+        """The switches' positions, from a distribution over their numbered combinations."""
+
+        def __init__(self, combinations: Any, layout: ActionLayout) -> None:
+            self.combinations, self._layout = combinations, layout
+            super().__init__(tf.int64, distributions.NOT_REPARAMETERIZED, False, True)
+
+        def _batch_shape(self) -> tf.TensorShape:
+            return self.combinations.batch_shape
+
+        def _batch_shape_tensor(self) -> tf.Tensor:
+            return self.combinations.batch_shape_tensor()
+
+        def _event_shape(self) -> tf.TensorShape:
+            return tf.TensorShape(self._layout.shape)
+
+        def _sample_n(self, n: Any, seed: Any = None) -> tf.Tensor:
+            return tf.gather(self._layout.choices, self.combinations.sample(n, seed))
+
+        def _mode(self) -> tf.Tensor:
+            return tf.gather(self._layout.choices, self.combinations.mode())
+
+        def _entropy(self) -> tf.Tensor:
+            return self.combinations.entropy()
+
+        def _log_prob(self, action: tf.Tensor) -> tf.Tensor:
+            rank = len(self._layout.shape)
+            same = tf.expand_dims(action, -rank - 1) == self._layout.choices
+            matches = tf.reduce_all(same, list(range(-rank, 0)))
+            logs = tf.nn.log_softmax(self.combinations.logits_parameter())
+            return tf.reduce_max(tf.where(matches, logs, -np.inf), axis=-1)
+
+    return Switches

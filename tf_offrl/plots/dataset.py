@@ -7,7 +7,7 @@ import numpy as np
 
 from tf_offrl.data import variation
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.plots.panels import panels
+from tf_offrl.plots.panels import histogram, panels
 
 _MOST_ACTIONS, _MOST_OBSERVATIONS, _MOST_ROWS, _BINS = 5, 8, 100_000, 40
 _EPISODES, _MOST_TRACES, _MOST_STEPS = 3, 3, 1_000
@@ -21,16 +21,20 @@ def draw_dataset(path: Path, dataset: Dataset) -> None:
     actions, observations = _actions(dataset), _observations(dataset)
     counted = [("episode return", dataset.returns)] * dataset.has_rewards
     counted += [("episode length", dataset.lengths)]
+    counted *= dataset.n_episodes > 1
     counted += [(name, values[::stride]) for name, values in (*rewards, *actions, *observations)]
     traces = [(*named, dataset.observation_starts) for named in observations[:_MOST_TRACES]]
     traces += [(*named, dataset.starts) for named in (*actions[:_MOST_TRACES], *rewards)]
     traces *= bool(dataset.lengths.max() > 1)
     varied, is_image = variation.measure(dataset), dataset.observation_layout.is_image
     n_panels = len(counted) + len(traces) + (varied is not None) + is_image
-    with panels(path, n_panels, title=repr(dataset)) as axes:
+    title = f"{dataset.n_transitions:,} transitions in {dataset.n_episodes:,} episode"
+    title += "s" * (dataset.n_episodes > 1)
+    with panels(path, n_panels, title=title) as axes:
         free = iter(axes)
         for name, values in counted:
-            _histogram(next(free), name, values)
+            histogram(panel := next(free), values, _BINS)
+            panel.set_title(_short(name))
         for index, (name, values, starts) in enumerate(traces):
             _over_time(next(free), name, values, starts, dataset.lengths, with_legend=not index)
         if varied is not None:
@@ -60,16 +64,6 @@ def _observations(dataset: Dataset) -> list[Named]:
     ]
 
 
-def _histogram(panel: Any, name: str, values: np.ndarray) -> None:
-    values = values.astype(np.float64)
-    low, high = values.min(), values.max()
-    # Values that differ only by rounding leave no room for bins between them.
-    if high - low <= 1e-9 * max(abs(low), abs(high)):
-        low, high = low - max(0.5, 1e-3 * abs(low)), high + max(0.5, 1e-3 * abs(high))
-    panel.hist(values, bins=np.linspace(low, high, _BINS + 1))
-    panel.set_title(_short(name))
-
-
 def _over_time(
     panel: Any,
     name: str,
@@ -96,7 +90,7 @@ def _variation(panel: Any, varied: variation.Variation) -> None:
         bins = np.linspace(0, max(varied.anywhere.max(), varied.near.max()) or 1, _BINS + 1)
         panel.hist(varied.near, bins, alpha=0.7, label="similar states")
         panel.hist(varied.anywhere, bins, alpha=0.7, label="any two states")
-        panel.set_xlabel("distance between actions, in standard deviations")
+        panel.set_xlabel("action distance, in standard deviations")
         panel.legend()
     verdict = "\nthis log can teach little" * varied.is_little
     panel.set_title(f"action variation {varied.ratio:.2f}{verdict}")

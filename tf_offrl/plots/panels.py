@@ -18,6 +18,7 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
     "axes.titlesize": 10,
     "grid.alpha": 0.25,
     "font.size": 9,

@@ -49,26 +49,27 @@ def split_source(source: Any) -> tuple[str | None, Any]:
     return source.source if isinstance(source, Dataset) else None, source
 
 
-def load_data(
-    experiment: Experiment, dataset: Any = None, step_limit: int | None = None
-) -> Dataset:
-    """The data as training sees it. An environment that only the data names is never made."""
+def load_data(experiment: Experiment, dataset: Any = None, **options: Any) -> Dataset:
+    """The data as training sees it. An environment that only the data names is never made.
+
+    `options` go to the reader: `step_limit` and `every_row`.
+    """
     recipe = _named_environment(experiment)
-    dataset = _given_or_read(experiment, dataset, recipe.step_limit if recipe else step_limit)
-    return _settled(dataset, recipe, experiment)
+    options |= {"step_limit": recipe.step_limit} if recipe else {}
+    return _settled(_given_or_read(experiment, dataset, **options), recipe, experiment)
 
 
 def find_environment(experiment: Experiment) -> EnvRecipe | None:
     """The named environment, or else the one that the experiment's data was logged in."""
     if experiment.env_name or not experiment.dataset:
         return _named_environment(experiment)
-    return _own_environment(_read(experiment, None), experiment)
+    return _own_environment(_read(experiment), experiment)
 
 
 def prepare_data(experiment: Experiment, dataset: Any = None) -> tuple[Dataset, EnvRecipe | None]:
     """The data to train on, and the environment to evaluate in, if there is one."""
     recipe = _named_environment(experiment)
-    dataset = _given_or_read(experiment, dataset, recipe.step_limit if recipe else None)
+    dataset = _given_or_read(experiment, dataset, step_limit=recipe.step_limit if recipe else None)
     if recipe is None and experiment.n_eval_episodes:
         recipe = _own_environment(dataset, experiment)
     return _settled(dataset, recipe, experiment), recipe
@@ -78,12 +79,12 @@ def _named_environment(experiment: Experiment) -> EnvRecipe | None:
     return EnvRecipe.named(experiment.env_name) if experiment.env_name else None
 
 
-def _given_or_read(experiment: Experiment, dataset: Any, step_limit: int | None) -> Dataset:
+def _given_or_read(experiment: Experiment, dataset: Any, **options: Any) -> Dataset:
     if dataset is None:
-        return _read(experiment, step_limit)
+        return _read(experiment, **options)
     if not isinstance(dataset, Dataset):
         return reading.read_object(
-            dataset, experiment.columns, ignore_done=experiment.ignore_done, step_limit=step_limit
+            dataset, experiment.columns, ignore_done=experiment.ignore_done, **options
         )
     if experiment.ignore_done:
         raise InputError(
@@ -104,7 +105,7 @@ def _settled(dataset: Dataset, recipe: EnvRecipe | None, experiment: Experiment)
     return dataset
 
 
-def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
+def _read(experiment: Experiment, **options: Any) -> Dataset:
     source = experiment.dataset
     if not source:
         raise InputError(
@@ -128,8 +129,8 @@ def _read(experiment: Experiment, step_limit: int | None) -> Dataset:
         path,
         experiment.columns,
         ignore_done=experiment.ignore_done,
-        step_limit=step_limit,
         streaming=experiment.streaming,
+        **options,
     )
     return dataclasses.replace(dataset, source=source)
 

@@ -1,6 +1,7 @@
 """Exporting a checkpoint's policy, and keeping the export only if it acts the same."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,8 @@ def _describe(run: Run, user_policy: UserPolicy, step: int) -> dict[str, Any]:
     described: dict[str, Any] = {"shape": actions.shape, "columns": actions.names}
     if actions.discrete:
         described |= {"values": actions.values, "labels": actions.labels}
+        if actions.switches:  # The output holds their positions, and a mask follows `values`.
+            described |= {"switches": actions.switches, "values": actions.choices.tolist()}
     else:
         described |= {"low": actions.low, "high": actions.high}
     return {
@@ -96,5 +99,6 @@ def _describe(run: Run, user_policy: UserPolicy, step: int) -> dict[str, Any]:
             for name, part in zip(names, run.task.inputs, strict=True)
         },
         "observation_columns": observations.names,
+        "encoding": observations.table and dataclasses.asdict(observations.table),
         "action": described,
     }

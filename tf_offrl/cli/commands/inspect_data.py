@@ -17,7 +17,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from tf_offrl.data.summary import summarize
+    from tf_offrl.data.summary import describe_returns, summarize
     from tf_offrl.runs.sources import load_data
 
     plot = shared_flags.picture_path(values.plot) if values.plot else None
@@ -39,8 +39,7 @@ def run(values: flags.FlagValues) -> None:
         f"{summary['truncated']:,} truncated)",
         "transitions": f"{summary['transitions']:,}",
         "length": f"{lengths.min():,} to {lengths.max():,}, median {np.median(lengths):,.0f}",
-        "return": f"{returns.mean():.1f} ± {returns.std():.1f}, "
-        f"from {returns.min():.1f} to {returns.max():.1f}"
+        "return": f"{describe_returns(dataset)}, from {returns.min():.6g} to {returns.max():.6g}"
         if dataset.has_rewards
         else "no reward",
         "observations": dataset.observation_layout.describe(),

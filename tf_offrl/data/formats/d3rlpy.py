@@ -1,6 +1,7 @@
 """d3rlpy's HDF5 files: flat before its version 2, and an array for each episode since."""
 
 import dataclasses
+import math
 from typing import Any
 
 import h5py
@@ -10,7 +11,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.data import actions, cache
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import to_dataset
+from tf_offrl.data.episodes import require_within_limits, to_dataset
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.data.rows import Rows
 
@@ -99,9 +100,10 @@ def _by_episode(file: h5py.File, streaming: bool | None) -> tuple[Rows, bool]:
         if len({len(array) for array in stored}) > 1 or not len(stored[0]):
             counts = ", ".join(f"{n} {len(a):,}" for n, a in zip(names, stored, strict=True))
             raise InputError(f"{path}: an episode's arrays need equal, non-zero lengths: {counts}.")
-        actions.require_narrow(stored[-2].shape, path)
         n_bytes += sum(array.nbytes for array in stored)
         episodes.append(stored)
+    n_rows = sum(len(stored[0]) for stored in episodes)
+    require_within_limits(n_rows, max(math.prod(e[-2].shape[1:]) for e in episodes), path)
     on_disk = cache.needs_disk(2 * n_bytes, f"{path}: its arrays", streaming)
     *parts, taken, rewards = (
         cache.joined(column, on_disk) for column in zip(*episodes, strict=True)

@@ -1,6 +1,7 @@
 """robomimic's HDF5 files, which hold a group for each demonstration."""
 
 import dataclasses
+import math
 from typing import Any
 
 import h5py
@@ -9,7 +10,7 @@ import numpy as np
 from tf_offrl.base.errors import InputError
 from tf_offrl.data import actions, cache
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import to_dataset
+from tf_offrl.data.episodes import require_within_limits, to_dataset
 from tf_offrl.data.formats import keyed
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.data.formats.tables.files.arrays import hdf5_arrays
@@ -42,7 +43,8 @@ def read(
         lengths = {len(demo[name]) if name in demo else 0 for name in names}
         if len(lengths) > 1 or 0 in lengths:
             raise InputError(f"{path}: {demo.name} lacks an array, or its arrays differ in length.")
-    actions.require_narrow(first["actions"].shape, path)
+    n_rows = sum(len(demo["actions"]) for demo in demos)
+    require_within_limits(n_rows, math.prod(first["actions"].shape[1:]), path)
     n_bytes = sum(demo[name].nbytes for demo in demos for name in names)
     on_disk = cache.needs_disk(2 * n_bytes, f"{path}: its arrays", streaming)
     arrays = {name: cache.joined([demo[name] for demo in demos], on_disk) for name in names}

@@ -14,13 +14,14 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core import features
 from tf_offrl.data.formats.tables import numbers, times
 from tf_offrl.data.formats.tables.columns import TableColumns
-from tf_offrl.data.formats.tables.files.sheet import Column, Sheet
+from tf_offrl.data.formats.tables.files.sheet import Column, Sheet, packed_by_rllib
 from tf_offrl.data.formats.tables.roles import Header, Roles
 
 FLAGS = ("terminal", "timeout", "episode_start", "episode_end")
 _KEYS = ("episode", "stream", "unused")
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE = 2_000
+_PACKED = "BCJNG"  # How an LZ4 frame begins, in base 64.
 # Amounts with a unit or a sign attached, such as "45%", are bad numbers and not categories.
 _AMOUNT = re.compile(r"[^\w<>]{0,2}\d[\d.,' ]*(e[-+]?\d+)?[^\d+]{0,5}$|[\[(]\W*\d.*[\])]$", re.I)
 
@@ -125,9 +126,11 @@ class _Reader:
             found, self.has_dates = times.readings(column, self.decimal, self.settings.day_first)
             return Series(name, found, self._garbled(column, np.isnan(found).all(axis=1)))
         if role in _KEYS:
-            return self._texts(name, column, _label, required=role != "unused")
+            return self._texts(name, column, _key, required=role != "unused")
         if name in self.categorical and role in ("observation", "next_observation"):
             return self._texts(name, column, self._category)
+        if numbers.is_text(column) and str(column[0].as_py()).startswith(_PACKED):
+            raise packed_by_rllib(self.sheet.title, name)
         values = numbers.to_numbers(column, self.decimal)
         if role.endswith("action_mask") and len(self.roles[role]) == 1:
             if as_text or not _are_flags(name, values):
@@ -232,6 +235,11 @@ def _mapped(text: pa.Array, function: Callable[[str], Any]) -> np.ndarray:
 def _label(text: str) -> str:
     text = unicodedata.normalize("NFC", text).strip()
     return "" if text in ("nan", "NaN") else text
+
+
+def _key(text: str) -> str:
+    """A no-break space or padding must not split an episode."""
+    return _label(unicodedata.normalize("NFKC", text).strip("\0"))
 
 
 def _are_flags(name: str, values: np.ndarray) -> bool:

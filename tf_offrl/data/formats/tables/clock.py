@@ -31,7 +31,24 @@ def read(log: Log, settings: TableColumns) -> np.ndarray | None:
         row = int((never if never.any() else unread[:, unread.sum(axis=0).argmin()]).argmax())
         kind = "a step number or a time" if never.any() else "a date in the order of the others"
         raise InputError(f"{log.problem(row, 'time', 0, kind)}. Fix the cell.")
-    usable = np.flatnonzero(~unread.any(axis=0))
+    return _likelier_first(times)
+
+
+def stamps(log: Log) -> np.ndarray | None:
+    """Each row's time. A row that has none takes that of the row before."""
+    if "time" not in log.parts:
+        return None
+    times = log.parts["time"][0].values
+    known = np.where(np.isfinite(times).any(axis=1), np.arange(len(log)), 0)
+    times = times[np.maximum.accumulate(known)]
+    if not np.isfinite(times).all(axis=0).any():
+        return None
+    time = _likelier_first(times)[:, 0]
+    return np.round(time * 1e6).astype(np.int64).view("datetime64[us]") if log.has_dates else time
+
+
+def _likelier_first(times: np.ndarray) -> np.ndarray:
+    usable = np.flatnonzero(np.isfinite(times).all(axis=0))
     return times[:, usable[np.argsort(np.ptp(times[:, usable], axis=0))][[0, -1]]]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
-from tf_offrl.core.features import Encoding, Feature
+from tf_offrl.core.features import Encoding, Feature, category
 from tf_offrl.data.formats.tables.cells import Series, distinct
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.data.formats.tables.roles import listed, natural_order, squash
@@ -23,7 +23,9 @@ def encode(log: Log, settings: TableColumns) -> tuple[Encoding, np.ndarray, np.n
     if described := [f"{f.name} ({listed(f.categories, 6)})" for f in features if f.categories]:
         log.notes.append(f"Encoded one-hot: {'; '.join(described[:10])}.")
     _warn_of_numbers(log, [series for series in now if series.values.dtype.kind in "fi"])
-    encoding = Encoding(tuple(features), settings.missing, settings.fill == "hold")
+    used = {feature.name for feature in features}
+    others = tuple(name for name in log.names if name not in used)
+    encoding = Encoding(tuple(features), settings.missing, settings.fill == "hold", others)
     if not later:
         return encoding, _side_by_side(now, features), None
     following = [
@@ -36,7 +38,7 @@ def encode(log: Log, settings: TableColumns) -> tuple[Encoding, np.ndarray, np.n
 def warn_of_spellings(log: Log, series: Series, values: list[str]) -> None:
     seen: dict[str, str] = {}
     for value in values:
-        other = seen.setdefault(value.casefold().rstrip(". "), value)
+        other = seen.setdefault(category(value).casefold().rstrip(". "), value)
         if other != value and squash(value):
             counts = {text: np.flatnonzero(series.values == text) for text in (other, value)}
             log.warnings.append(

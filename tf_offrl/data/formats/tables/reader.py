@@ -11,7 +11,7 @@ import numpy as np
 from tf_offrl.data import summary
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.episodes import to_dataset
-from tf_offrl.data.formats.tables import choices, encoding, ordering, rewards, steps
+from tf_offrl.data.formats.tables import choices, clock, encoding, ordering, rewards, steps
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.data.formats.tables.files import frames, opening
 from tf_offrl.data.formats.tables.shards import Log, Opener, read_log
@@ -38,8 +38,8 @@ def read(
     settings: TableColumns,
     *,
     ignore_done: bool,
-    step_limit: int | None = None,
     flags_cut: bool = True,
+    **options: Any,
 ) -> Dataset:
     """Without `flags_cut`, an end flag counts only on the last row of an episode's id."""
     log = read_log(place, openers, settings)
@@ -67,6 +67,7 @@ def read(
         following,
         cuts=ends.last,
         final_rows=ends.final,
+        times=clock.stamps(log),
         locate=log.place,
         **actions.extras,
     )
@@ -75,8 +76,8 @@ def read(
         place,
         action_layout=actions.layout,
         ignore_done=ignore_done and not settings.one_step,
-        step_limit=step_limit,
         drop_resets=not settings.as_in_1_0,
+        **options,
     )
     flag = log.parts["terminal"][0].name if steps.is_done(log) and not ignore_done else None
     log.warnings += summary.ending_warnings(dataset, None if "timeout" in log.parts else flag)

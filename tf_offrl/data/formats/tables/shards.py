@@ -14,7 +14,7 @@ from tf_offrl.data.formats.tables.files.opening import blaming
 from tf_offrl.data.formats.tables.files.sheet import Sheet
 
 Opener = Callable[[], list[Sheet]]
-_ABOUT_EPISODES = ("episode", "stream", "time", *FLAGS)
+_ABOUT_EPISODES = ("episode", "stream", *FLAGS)
 
 
 @dataclasses.dataclass
@@ -25,6 +25,7 @@ class _Shard:
     roles: roles.Roles
     parts: Parts
     has_dates: bool
+    names: list[str]
 
 
 @dataclasses.dataclass
@@ -45,6 +46,11 @@ class Log:
     @property
     def files(self) -> np.ndarray:
         return np.searchsorted(self._starts, self.origins, side="right") - 1
+
+    @property
+    def names(self) -> list[str]:
+        """Every column of every file, used or not."""
+        return list(dict.fromkeys(name for shard in self._shards for name in shard.names))
 
     def flag(self, role: str) -> np.ndarray:
         return (
@@ -100,7 +106,9 @@ def read_log(place: str, openers: Sequence[Opener], settings: TableColumns) -> L
             def reopen(opener: Opener = opener, index: int = index) -> Sheet:
                 return opener()[index]
 
-            shards.append(_Shard(sheet.title, sheet.locate, reopen, found, parts, has_dates))
+            shards.append(
+                _Shard(sheet.title, sheet.locate, reopen, found, parts, has_dates, sheet.names)
+            )
             n_bytes += sum(s.values.nbytes for columns in parts.values() for s in columns)
         if len(openers) > 1 and count >= min(3, len(openers)):
             whole = n_bytes * len(openers) / count

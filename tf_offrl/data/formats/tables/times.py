@@ -1,4 +1,4 @@
-"""Reading a time column as numbers, which for dates are seconds."""
+"""Reading a time column as numbers, which for dates are seconds since 1970."""
 
 import datetime
 import re
@@ -12,7 +12,7 @@ from dateutil import parser
 from tf_offrl.data.formats.tables.files.sheet import Column
 from tf_offrl.data.formats.tables.numbers import is_text, to_numbers
 
-_EPOCH = datetime.datetime(2000, 1, 1)
+_UNSTATED = datetime.datetime(2000, 1, 1)  # A leap year, for dates that name no year.
 _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _WITHIN_THE_HOUR = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
 _DAY_OR_MONTH = re.compile(r"([0-2]?\d|3[01])[./-] ?\d{1,2}[./-]")
@@ -51,9 +51,9 @@ def _seconds(text: str, day_first: bool) -> float:
     leading = _DAY_OR_MONTH.match(text)
     try:
         moment = parser.parse(
-            text[:100], default=_EPOCH, dayfirst=day_first and bool(leading), tzinfos=_offset
+            text[:100], default=_UNSTATED, dayfirst=day_first and bool(leading), tzinfos=_offset
         )
-        seconds = (moment - _EPOCH.replace(tzinfo=datetime.UTC)).total_seconds()
+        seconds = moment.timestamp()
     except (ValueError, ArithmeticError):
         return np.nan
     # The parser swaps the fields of an impossible date, which would hide the order of the others.

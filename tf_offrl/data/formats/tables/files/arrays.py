@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from tf_offrl.base.errors import InputError
+from tf_offrl.base.errors import InputError, first_line
 from tf_offrl.base.memory import require_memory
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.data.formats.tables.files import conventions
@@ -79,5 +79,7 @@ class _Archive(Mapping[str, np.ndarray]):
         try:
             return self._file[name]
         except Exception as error:  # NumPy's header parser raises many types.
-            reason = "it holds Python objects" if "allow_pickle" in str(error) else error
-            raise InputError(f"{self._path}: cannot read the array {name!r}: {reason}.") from error
+            raise InputError(
+                f"{self._path}: cannot read the array {name!r}: {first_line(error)}. It must hold "
+                "numbers or text, and not Python objects, which are pickled."
+            ) from error

@@ -81,7 +81,7 @@ def _stable_baselines(stored: Mapping[str, Any], title: str) -> Translation | No
     warning = f"The last {n_slots - n_written:,} slots are all zeros, and were left out as unused."
     return Translation(
         arrays | {"env_id": np.repeat(np.arange(n_envs), n_written)},
-        f"Read in Stable-Baselines3's layout, with {n_envs} environments side by side.",
+        "Read in Stable-Baselines3's layout" + f", with {n_envs} environments" * (n_envs > 1) + ".",
         warning * (n_written < n_slots),
     )
 

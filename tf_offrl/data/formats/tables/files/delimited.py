@@ -10,9 +10,9 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.data.formats.tables.files import grid, text
-from tf_offrl.data.formats.tables.files.sheet import BYTES_A_CELL, Sheet, require_few_columns
+from tf_offrl.data.formats.tables.files.sheet import BYTES_A_CELL, Sheet
 
-_SEPARATORS = "\t;|, "  # The likelier a character is inside a name, the later it comes.
+_SEPARATORS = "\t;|,"  # The likelier a character is inside a name, the later it comes.
 
 
 def read(path: Path, settings: TableColumns) -> list[Sheet]:
@@ -22,15 +22,17 @@ def read(path: Path, settings: TableColumns) -> list[Sheet]:
         raise InputError(f"{path} is empty.")
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
     head = list(itertools.islice(lines, grid.HEAD_ROWS))
-    separators = [settings.separator or _separator_of(line) for line in head]
-    require_few_columns(head[0].count(separators[0]) * (separators[0] != " ") + 1, str(path))
-    # A title is words between spaces too, so spaces separate only if nothing else does.
-    spaced = bool(settings.separator) or 2 * separators.count(" ") > len(head)
-    separators = [separator if spaced else separator.replace(" ", ",") for separator in separators]
-    index, _ = grid.find_header(
-        (next(_split(head[i:], separator)) for i, separator in enumerate(separators)), settings
+    # A title is words between spaces too, so spaces separate only if they do so in the data.
+    allowed = _SEPARATORS + " " * (
+        _separator_of(head[3 * len(head) // 4], f"{_SEPARATORS} ") == " "
     )
-    separator = separators[index]
+
+    def separator_at(index: int) -> str:
+        return settings.separator or _separator_of(head[index], allowed)
+
+    candidates = (next(_split(head[i:], separator_at(i))) for i in range(len(head)))
+    index, _ = grid.find_header(candidates, settings, str(path))
+    separator = separator_at(index)
     n_cells = content.count(separator.encode()) * (separator != " ")
     require_memory(2 * len(content) + BYTES_A_CELL * n_cells, f"Reading {path}", text.REMEDY)
     rows = _rows(itertools.chain(head[index:], lines), separator, index, path)
@@ -38,11 +40,11 @@ def read(path: Path, settings: TableColumns) -> list[Sheet]:
     return [grid.to_sheet(str(path), rows, settings, n_above=n_above, separator=separator)]
 
 
-def _separator_of(line: str) -> str:
+def _separator_of(line: str, allowed: str) -> str:
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
+    sniffer.preferred = list(allowed)
     try:
-        return sniffer.sniff(line[:500].strip(" \n"), _SEPARATORS).delimiter
+        return sniffer.sniff(line[:500].strip(" \n"), allowed).delimiter
     except csv.Error:  # One cell.
         return ","
 

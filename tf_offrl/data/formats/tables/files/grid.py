@@ -24,13 +24,14 @@ _VALUE = re.compile(r"\W*\d(?!/[^\W\d])|\W*(nan|n/?a|null|none|inf\w*)\W*$|#", r
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|average|mean)\W*$", re.IGNORECASE)
 
 
-def find_header(rows: Iterable[list[str]], settings: TableColumns) -> tuple[int, bool]:
+def find_header(rows: Iterable[list[str]], settings: TableColumns, title: str) -> tuple[int, bool]:
     """The index of the row that names the action, and whether one does.
 
     If none does, it is the first full row, so that an error can list the columns.
     """
     widths = []
     for index, cells in enumerate(rows):
+        require_few_columns(len(cells), title)
         cells = [cell.strip() for cell in cells]
         if not _holds_values(cells) and looks_like_header(cells, settings):
             return index, True
@@ -50,7 +51,6 @@ def to_sheet(
     unit = "line" if separator else "row"
     notes = [f"{title}: {n_above} {unit}s above the header were skipped."] * bool(n_above)
     first = next(rows)
-    require_few_columns(len(first[1]), title)
     header = [cell.strip() for cell in first[1]]
     header[0] = header[0].lstrip("# ")
     if _has_no_header(header, settings, title):

@@ -15,6 +15,7 @@ from tf_offrl.data.formats.tables.files.sheet import (
     BYTES_A_CELL,
     Sheet,
     from_python,
+    packed_by_rllib,
     require_few_columns,
 )
 
@@ -84,10 +85,7 @@ def _unbatched(batch: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:
     entries = {name: value for name, value in _flat(batch) if name != "type"}
     for name in ("obs", "new_obs"):
         if isinstance(entries.get(name), str):
-            raise InputError(
-                f"{place}: RLlib compressed the column {name} with pickle, which could run code "
-                "and is never opened. Write the batches again with output_compress_columns=[]."
-            )
+            raise packed_by_rllib(place, name)
     lists = {name: value for name, value in entries.items() if isinstance(value, list) and value}
     if len(set(map(len, lists.values()))) != 1:
         counts = ", ".join(f"{name} {len(value):,}" for name, value in list(lists.items())[:20])

@@ -14,7 +14,7 @@ from tf_offrl.base.memory import require_memory
 Column: TypeAlias = Any  # An Arrow array, or a NumPy one.
 
 MOST_COLUMNS = 20_000
-BYTES_A_CELL = 32  # A cell's text, its number, and the copies that sorting and joining make.
+BYTES_A_CELL = 48  # A cell's text, its number, and the copies that sorting and joining make.
 
 
 @dataclasses.dataclass
@@ -42,6 +42,13 @@ class Sheet:
 def require_few_columns(n_columns: int, title: str) -> None:
     if n_columns > MOST_COLUMNS:
         raise InputError(f"{title} has {n_columns:,} columns, over the limit of {MOST_COLUMNS:,}.")
+
+
+def packed_by_rllib(place: str, name: str) -> InputError:
+    return InputError(
+        f"{place}: RLlib compressed the column {name} with pickle, which could run code and is "
+        "never opened. Write the batches again with output_compress_columns=[]."
+    )
 
 
 def flattened(table: pa.Table) -> dict[str, pa.ChunkedArray]:

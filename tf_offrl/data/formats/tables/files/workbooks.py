@@ -37,7 +37,7 @@ def _sheets(worksheets: list[Any], path: Path, settings: TableColumns) -> list[S
         rows = _rows(worksheet)
         head = list(itertools.islice(rows, grid.HEAD_ROWS))
         if head and settings.sheet in (None, worksheet.title):
-            index, named = grid.find_header((cells for _, cells in head), settings)
+            index, named = grid.find_header((cells for _, cells in head), settings, str(path))
             found.append((named, worksheet.title, index, itertools.chain(head[index:], rows)))
     if not found:
         raise InputError(f"{path} is empty.")

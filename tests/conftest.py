@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,8 +12,13 @@ for variable in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_TH
     os.environ.setdefault(variable, "1")  # Tests run a process a core.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Compilations are shared by the workers, by the commands that tests start, and by later runs.
+os.environ.setdefault("TF_OFFRL_CACHE", str(Path(__file__).parents[1] / ".pytest_cache/tf_offrl"))
+gc.set_threshold(50_000, 20, 100)  # As in `cli.main.prepare_process`.
 
 import tensorflow as tf  # noqa: E402
+
+import tf_offrl.core.devices  # noqa: E402, F401  It connects the cache, before TensorFlow starts.
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -31,7 +38,6 @@ settings.load_profile("quick")
 def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("minari")))
-        patch.setenv("TF_OFFRL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

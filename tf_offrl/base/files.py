@@ -22,6 +22,12 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def cache_folder() -> Path:
+    # Not the temporary folder, which is often held in memory.
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tf_offrl")
+    return user_path(os.environ.get("TF_OFFRL_CACHE") or default)
+
+
 @contextlib.contextmanager
 def staged(folder: Path, last: str = "") -> Iterator[Path]:
     """Yields an empty scratch folder, whose contents move into `folder` if the block succeeds.

@@ -1,5 +1,7 @@
 """The tf-offrl command: choosing a subcommand, and turning errors into exit statuses."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -37,6 +39,10 @@ def main(command: str | None = None) -> NoReturn:
 def prepare_process() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that clean-ups run.
+    # Importing TensorFlow and tracing make millions of lasting objects, which the collector would
+    # search again and again, and once more at the exit.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
 
 
 def run(arguments: Sequence[str]) -> int:

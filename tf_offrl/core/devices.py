@@ -7,12 +7,16 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tf_offrl.core.xla import disk_cache
+
 # On a CPU, XLA hands whole chains of operations to YNNPACK, after writing out every broadcast in
 # them at full size. Its own loops are faster. XLA aborts on a flag that it does not know, which
 # is why this one is tied to the releases that it was measured on.
 _FUSION_FLAG = "--xla_cpu_experimental_ynn_fusion_type="
 _TUNED_RELEASES = ("2.22.",)
 _Result = TypeVar("_Result")
+
+disk_cache.connect()
 
 
 def compiled(function: Callable[..., Any], *, jit_compile: bool = True) -> Any:
@@ -34,20 +38,13 @@ def fused(function: Callable[[], _Result]) -> _Result:
 
 @functools.cache
 def _tune_xla() -> None:
-    """XLA reads its flags once. Other libraries and child processes never see ours."""
-    given = os.environ.get("XLA_FLAGS")
-    if _FUSION_FLAG in (given or "") or not tf.__version__.startswith(_TUNED_RELEASES):
+    """XLA reads its flags once, at the first compilation."""
+    given = os.environ.get("XLA_FLAGS", "")
+    if _FUSION_FLAG in given or not tf.__version__.startswith(_TUNED_RELEASES):
         return
-    os.environ["XLA_FLAGS"] = f"{given or ''} {_FUSION_FLAG}"
-    try:
-        with tf.init_scope():
-            trivial = tf.function(tf.negative, jit_compile=True, autograph=False)
-            trivial.get_concrete_function(tf.TensorSpec([]))(tf.constant(0.0))
-    finally:
-        if given is None:
-            del os.environ["XLA_FLAGS"]
-        else:
-            os.environ["XLA_FLAGS"] = given
+    with disk_cache.environment(XLA_FLAGS=f"{given} {_FUSION_FLAG}"), tf.init_scope():
+        trivial = tf.function(tf.negative, jit_compile=True, autograph=False)
+        trivial.get_concrete_function(tf.TensorSpec([]))(tf.constant(0.0))
 
 
 def n_replicas() -> int:

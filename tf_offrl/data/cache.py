@@ -6,22 +6,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tf_offrl.base import memory
 from tf_offrl.base.errors import InputError
+from tf_offrl.base.files import cache_folder as folder
 from tf_offrl.data import arrays
 
 _MOST_OF_MEMORY = 0.5  # The rest is for TensorFlow, the networks and other programs.
-
-
-def folder() -> Path:
-    # Not the temporary folder, which is often held in memory.
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tf_offrl")
-    return Path(os.environ.get("TF_OFFRL_CACHE") or default).expanduser()
 
 
 def needs_disk(n_bytes: float, what: str, streaming: bool | None = None) -> bool:

@@ -1,7 +1,6 @@
 """Calling a policy with NumPy arrays."""
 
 import contextlib
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from tf_offrl.core.goals import goal_rows
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import GOAL, PREVIOUS_REWARD
 from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.core.xla.program import Program
 from tf_offrl.envs.stepping import Act
 from tf_offrl.ops import densities
 
@@ -91,9 +91,7 @@ class CompiledPolicy:
         if tf.config.functions_run_eagerly():
             return lambda tensors: step(*tensors)
         function = compiled(step, jit_compile=self._jit_compile)
-        concrete = function.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs))
-        # The public call matches its arguments to a signature, which takes as long as the network.
-        return functools.partial(concrete._call_flat, captured_inputs=concrete.captured_inputs)
+        return Program(function.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs)))
 
 
 class LoadedPolicy:

@@ -12,6 +12,7 @@ from tf_offrl.base.errors import TrainingError
 from tf_offrl.core import devices
 from tf_offrl.core.agent import PRIORITIES, Phase, Update
 from tf_offrl.core.random import Key
+from tf_offrl.core.xla.program import Program
 from tf_offrl.sampling.feeds import Feed
 from tf_offrl.training.strategies import is_distributed
 
@@ -42,7 +43,8 @@ class CompiledPhase:
             for update, shapes in zip(cycle, self._shapes, strict=True)
         ]
         self._sums = self._zeros = [tf.zeros([1])] * len(cycle)
-        self.loop: Any = self._run_in_python
+        self.loop: Any = None
+        self._program: Program | None = None
         if tf.config.functions_run_eagerly():
             return
         step_spec, seed_spec = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64)
@@ -62,6 +64,8 @@ class CompiledPhase:
             [tf.TensorSpec.from_tensor(zeros) for zeros in self._zeros],
             *feed.chunk_specs,
         )
+        if whole:
+            self._program = Program(self.loop)
 
     def run(self, start: int, stop: int) -> None:
         """Runs the updates numbered start..stop-1, or raises at the first that is not finite."""
@@ -88,7 +92,11 @@ class CompiledPhase:
 
     def _run_span(self, start: int, stop: int, chunk: Sequence[tf.Tensor]) -> None:
         span = tf.constant([start, stop], tf.int32)
-        reached, self._sums = self.loop(span, self._seed, self._sums, *chunk)
+        if self._program:
+            reached, *self._sums = self._program([span, self._seed, *self._sums, *chunk])
+        else:
+            loop = self.loop or self._run_in_python
+            reached, self._sums = loop(span, self._seed, self._sums, *chunk)
         if not all(np.isfinite(sums.numpy()).all() for sums in self._sums):
             broken = [
                 name for name, mean in self.take_means().items() if not np.isfinite(mean).all()

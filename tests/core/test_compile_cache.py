@@ -1,0 +1,111 @@
+"""Equal functions compile once, and nothing in the cache can harm a run."""
+
+import itertools
+import os
+import subprocess
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_offrl
+from tests.support import PROJECT, file_size_limit, script, set_up, toy_dataset
+from tf_offrl.core.devices import compiled
+from tf_offrl.core.xla import disk_cache
+from tf_offrl.core.xla.program import Program
+
+_unused = itertools.count(1000)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_OFFRL_CACHE", str(tmp_path / "a [cache]"))
+    return tmp_path / "a [cache]/xla"
+
+
+def run_a_new_function():
+    factor = next(_unused)
+    traced = compiled(lambda x: factor * x).get_concrete_function(tf.TensorSpec([]))
+    assert Program(traced)([tf.constant(2.0)])[0] == 2 * factor
+
+
+def offered(name):
+    with disk_cache.serving(name):
+        return disk_cache._take_from_memory()
+
+
+def test_seeds_share_a_compilation_and_not_their_results():
+    settings = tf_offrl.BC(train_steps=3, batch_size=8, actor_layers=(4,))
+    learners = [set_up(settings, toy_dataset(), seed=seed).learner for seed in (0, 1)]
+    learners[1].restore(learners[0].snapshot())
+    for learner in learners:
+        learner.advance(3)
+    first, second = (learner.current()._program._name for learner in learners)
+    assert first is not None and first == second
+    assert learners[0].take_metrics() != learners[1].take_metrics()
+
+
+def test_a_damaged_entry_never_reaches_xla(folder):
+    run_a_new_function()
+    (entry,) = folder.iterdir()
+    whole, members = entry.read_bytes(), offered(entry.stem)
+    assert len(members) == 1
+    for position in np.linspace(0, len(whole) - 1, 40).astype(int):
+        flipped = whole[:position] + bytes([whole[position] ^ 255]) + whole[position + 1 :]
+        for damaged in (flipped, whole[:position]):
+            entry.write_bytes(damaged)
+            assert offered(entry.stem) in ({}, members)
+
+
+def test_the_longest_unused_entries_go_first(folder, monkeypatch):
+    run_a_new_function()
+    (used,) = folder.iterdir()
+    run_a_new_function()
+    (unused,) = set(folder.iterdir()) - {used}
+    os.utime(used, (1, 1))
+    os.utime(unused, (2, 2))
+    offered(used.stem)
+    monkeypatch.setenv(disk_cache.SIZE_VARIABLE, f"{2.5 * used.stat().st_size / 2**20:f}")
+    run_a_new_function()
+    assert used.exists() and not unused.exists() and len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize("trouble", ["open to others", "in a run", "turned off"])
+def test_a_cache_that_is_not_ours_is_neither_read_nor_written(folder, monkeypatch, trouble):
+    run_a_new_function()
+    (entry,) = folder.iterdir()
+    if trouble == "open to others":
+        folder.chmod(0o777)
+    elif trouble == "in a run":
+        (folder.parents[1] / "run.json").touch()
+    else:
+        monkeypatch.setenv(disk_cache.SIZE_VARIABLE, "0")
+    run_a_new_function()
+    assert not offered(entry.stem) and list(folder.iterdir()) == [entry]
+
+
+def test_a_full_disk_and_a_bad_limit(folder, monkeypatch):
+    with file_size_limit(100):
+        run_a_new_function()
+    assert not list(folder.iterdir())
+    monkeypatch.setenv(disk_cache.SIZE_VARIABLE, "lots")
+    with pytest.raises(tf_offrl.InputError, match="megabytes"):
+        run_a_new_function()
+
+
+def test_another_processor_has_entries_of_its_own(monkeypatch):
+    here = disk_cache.circumstances()
+    monkeypatch.setattr(disk_cache, "_processor", lambda: "another")
+    assert disk_cache.circumstances() != here
+
+
+@pytest.mark.slow
+def test_another_process_with_another_seed_compiles_nothing(folder):
+    def entries_after(seed):
+        flags = [f"--gin_file={PROJECT}/gin_configs/quick/bc.gin", "--total_train_steps=4"]
+        command = [*script("train_offline"), *flags, f"--seed={seed}", f"--root_dir={seed}"]
+        subprocess.run(command, check=True, env={**os.environ, "PYTHONPATH": str(PROJECT)})
+        return {path.name: path.stat().st_ino for path in folder.iterdir()}
+
+    first = entries_after(0)
+    assert len(first) >= 2 and entries_after(1) == first

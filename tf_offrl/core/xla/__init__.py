@@ -1,0 +1,1 @@
+"""Running compiled functions, so that equal ones compile once, in any process."""

@@ -1,0 +1,72 @@
+"""A traced function under names that depend on nothing but what it computes.
+
+TensorFlow numbers functions, and some nodes, with a counter that every tensor of the process
+advances, and XLA tells compilations apart by those names.
+"""
+
+import hashlib
+
+from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.python.eager import context
+
+# These hold names, and serve only gradients, messages and placement among devices.
+_LABELS = (
+    "_class",
+    "_gradient_op_type",
+    "_user_specified_name",
+    "backward_function_name",
+    "forward_function_name",
+)
+
+
+def register(name: str, salt: str) -> str:
+    """Adds a renamed copy of the function `name`, and of those it calls. Returns the new name."""
+    runtime, renamed = context.context(), {}
+
+    def visit(old: str) -> str:
+        if old not in renamed:
+            function = FunctionDef()
+            function.CopyFrom(runtime.get_function_def(old))
+            _number_nodes(function)
+            for holder in (function, *function.node_def, *function.arg_attr.values()):
+                for key in list(holder.attr):
+                    if key in _LABELS:
+                        del holder.attr[key]
+                    elif (value := holder.attr[key]).HasField("func"):
+                        value.func.name = visit(value.func.name)
+                    elif value.HasField("list"):
+                        for called in value.list.func:
+                            called.name = visit(called.name)
+            function.signature.name = salt
+            digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
+            function.signature.name = renamed[old] = f"tf_offrl_{digest[:40]}"
+            if not runtime.has_function(renamed[old]):
+                runtime.add_function_def(function)
+        return renamed[old]
+
+    return visit(name)
+
+
+def _number_nodes(function: FunctionDef) -> None:
+    signature, numbers = function.signature, {}
+    for position, part in enumerate((*signature.input_arg, *function.node_def)):
+        numbers[part.name] = f"n{position}"
+        part.name = f"n{position}"
+
+    def source(text: str) -> str:
+        node, colon, output = text.partition(":")
+        return numbers[node] + colon + output
+
+    for node in function.node_def:
+        node.ClearField("experimental_debug_info")
+        controls = sorted(f"^{numbers[text[1:]]}" for text in node.input if text[0] == "^")
+        node.input[:] = [source(text) for text in node.input if text[0] != "^"] + controls
+    results = [source(function.ret[output.name]) for output in signature.output_arg]
+    effects = sorted(numbers[node] for node in function.control_ret.values())
+    function.ret.clear()
+    function.control_ret.clear()
+    for position, output in enumerate(signature.output_arg):
+        output.name = f"o{position}"
+        function.ret[output.name] = results[position]
+    signature.control_output[:] = effects
+    function.control_ret.update({node: node for node in effects})

@@ -1,0 +1,47 @@
+"""Calling a compiled function directly, under the name that all its equals share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+
+from tf_offrl.core.xla import canonical, disk_cache
+
+
+class Program:
+    """Runs a concrete function on a flat list of tensors, and gives a flat list.
+
+    That skips the matching of arguments to a signature, which takes as long as a small network.
+    XLA never frees a compilation, so sharing them also keeps a long-lived process from growing.
+    """
+
+    def __init__(self, traced: Any) -> None:
+        self._traced, self._captured = traced, traced.captured_inputs
+        self._n_outputs, self._runtime = len(traced.outputs), context.context()
+        self._name: str | None = None
+        attributes = traced.function_def.attr
+        self._is_shared = "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
+
+    def __call__(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        if self._name:
+            return self._execute(self._name, inputs)
+        if self._is_shared:
+            try:
+                return self._call_first(inputs)
+            except tf.errors.OpError:
+                self._is_shared = False  # The original's error names the line that is at fault.
+        return tf.nest.flatten(self._traced._call_flat(list(inputs), self._captured))
+
+    def _call_first(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        shapes = sorted(str(variable.shape) for variable in self._traced.variables)
+        salt = f"{disk_cache.circumstances()} {self._runtime.device_name} {shapes}"
+        name = canonical.register(self._traced.name.decode(), salt)
+        with disk_cache.serving(name):
+            outputs = self._execute(name, inputs)
+        self._name = name
+        return outputs
+
+    def _execute(self, name: str, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        given = [*inputs, *self._captured]
+        return execute.quick_execute(name, self._n_outputs, given, None, self._runtime)

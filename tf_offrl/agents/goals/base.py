@@ -15,6 +15,7 @@ from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import GoalMix, Hindsight, TransitionRequest
 from tf_offrl.core.critic_agent import CriticAgent, CriticSettings
 from tf_offrl.core.layouts import ObservationLayout
+from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.networks.actors import choice_policies
@@ -42,9 +43,13 @@ class GoalSettings(AgentSettings):
     actor_learning_rate: fields.Rate = fields.learning_rate(3e-4)
     actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     actor_weight_decay: float = fields.weight_decay()
+    cosine_decay: bool = fields.actor_cosine_decay()
 
     def check(self) -> None:
         self.refuse("reward_tune", "reward_shift", "reward_scale", because="rewards are not read")
+
+    def optimizer_for_actors(self, *actors: ObservationMLP) -> Optimizer:
+        return self.optimizer_for("actor", actors, decay_steps=self.train_steps * self.cosine_decay)
 
     def choose_goal(self, observations: ObservationLayout) -> tuple[int, ...]:
         name = f"{type(self).__name__}.goal_columns"

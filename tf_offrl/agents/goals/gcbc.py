@@ -25,7 +25,7 @@ class GCBCAgent(Agent):
     def __init__(self, settings: GCBC, task: Task, rng: np.random.Generator) -> None:
         self.settings, self.task = settings, task
         self.actor = goal_actor(settings, task, (len(task.goal_columns), task.actions.size), rng)
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor)
+        self.actor_optimizer = settings.optimizer_for_actors(self.actor)
 
     def phases(self) -> list[Phase]:
         later = Hindsight(value=None, policy=GoalMix())

@@ -46,7 +46,7 @@ class GCIQLAgent(base.GoalValueAgent):
         )
         layers, norm = settings.value_layers, settings.critic_layer_norm
         self.value = base.goal_mlp(settings, task, layers, (n_goal, 1), rng, layer_norm=norm)
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor)
+        self.actor_optimizer = settings.optimizer_for_actors(self.actor)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
         self.value_optimizer = settings.optimizer_for("value", self.value)
 

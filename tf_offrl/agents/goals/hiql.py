@@ -51,7 +51,7 @@ class HIQLAgent(base.GoalValueAgent):
         self.high_actor = base.goal_actor(settings, task, (n_goal, n_code), rng)
         self.low_actor = base.goal_actor(settings, task, (n_code, task.actions.size), rng)
         self.critic_optimizer = settings.optimizer_for("critic", [self.critics, self.coder])
-        self.actor_optimizer = settings.optimizer_for("actor", [self.high_actor, self.low_actor])
+        self.actor_optimizer = settings.optimizer_for_actors(self.high_actor, self.low_actor)
 
     def phases(self) -> list[Phase]:
         request = self.settings.with_goals(self.settings.n_subgoal_steps)

@@ -77,7 +77,7 @@ class TransformerAgent(Agent):
         assert task.episodes is not None
         self.settings, self.task, self.episodes = settings, task, task.episodes
         self.actor = SequenceActor(settings, task, rng)
-        decay_steps = (settings.train_steps - settings.warmup_steps) * settings.actor_cosine_decay
+        decay_steps = (settings.train_steps - settings.warmup_steps) * settings.cosine_decay
         self.actor_optimizer = settings.optimizer_for(
             "actor",
             self.actor,

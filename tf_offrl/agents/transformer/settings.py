@@ -31,7 +31,7 @@ class DecisionTransformer(AgentSettings):
     adamw_decay: float = changed(AgentSettings, "adamw_decay", 1e-4)
     actor_learning_rate: fields.Rate = fields.learning_rate(1e-4)
     actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()
-    actor_cosine_decay: bool = fields.actor_cosine_decay()
+    cosine_decay: bool = fields.actor_cosine_decay()
     max_gradient_norm: float = setting(0.25, "For an optimiser that is given by name.", above=0)
     context_length: int = setting(20, "The most steps that it sees.", at_least=1, at_most=1000)
     width: int = setting(128, "Numbers in a token.", at_least=2)

@@ -84,6 +84,7 @@ setup(
         "simpleeval>=1",
         "tabulate>=0.9",
         "tensorboard",
+        "threadpoolctl",
         "tqdm",
     ],
     extras_require={

@@ -50,6 +50,7 @@ def test_contract(name, tmp_path):
         setup = set_up(settings, dataset)
         states = history(setup)
         check_resuming_anywhere_is_exact(setup, states)
+    assert all(phase._program._name for phase in setup.learner._compiled.values()), "not cached"
     check_gpu_kernels(setup, compiled=True)
     check_what_each_phase_moves(setup.agent, states, moved)
     check_eager_execution_agrees(settings, dataset, states[-1])

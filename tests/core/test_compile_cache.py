@@ -10,8 +10,8 @@ import tensorflow as tf
 
 import tf_offrl
 from tests.support import PROJECT, file_size_limit, script, set_up, toy_dataset
-from tf_offrl.core.devices import compiled
-from tf_offrl.core.xla import disk_cache
+from tf_offrl.core.devices import cached, compiled
+from tf_offrl.core.xla import canonical, disk_cache
 from tf_offrl.core.xla.program import Program
 
 _unused = itertools.count(1000)
@@ -25,8 +25,7 @@ def folder(tmp_path, monkeypatch):
 
 def run_a_new_function():
     factor = next(_unused)
-    traced = compiled(lambda x: factor * x).get_concrete_function(tf.TensorSpec([]))
-    assert Program(traced)([tf.constant(2.0)])[0] == 2 * factor
+    assert cached(lambda x: factor * x)(tf.constant(2))[0] == 2 * factor
 
 
 def offered(name):
@@ -34,15 +33,30 @@ def offered(name):
         return disk_cache._take_from_memory()
 
 
-def test_seeds_share_a_compilation_and_not_their_results():
-    settings = tf_offrl.BC(train_steps=3, batch_size=8, actor_layers=(4,))
-    learners = [set_up(settings, toy_dataset(), seed=seed).learner for seed in (0, 1)]
-    learners[1].restore(learners[0].snapshot())
-    for learner in learners:
-        learner.advance(3)
-    first, second = (learner.current()._program._name for learner in learners)
-    assert first is not None and first == second
-    assert learners[0].take_metrics() != learners[1].take_metrics()
+def test_seeds_and_numeric_settings_share_a_compilation():
+    def registered(seed, **numbers):
+        settings = tf_offrl.TD3BC(n_critics=1, actor_layers=(), critic_layers=(), **numbers)
+        loop = set_up(settings, toy_dataset(), seed=seed).learner.current().loop
+        return canonical.register(loop.name.decode(), "")
+
+    name, numbers = registered(0)
+    other_name, other_numbers = registered(1, alpha=7.0, discount=0.9, update_rate=0.01)
+    assert name == other_name and 7.0 in set(other_numbers) - set(numbers)
+
+
+def test_numbers_reach_every_kind_of_inner_function():
+    def program(a, b, c):
+        def turn(i, x):
+            inner = tf.function(lambda y: a * y, autograph=False)
+            x = tf.cond(i > 0, lambda: inner(x), lambda: x + b)
+            return i + 1, tf.switch_case(i, [lambda: x, lambda: x, lambda: x - c])
+
+        function = compiled(lambda x: tf.while_loop(lambda i, x: i < 3, turn, (0, x))[1])
+        return Program(function.get_concrete_function(tf.TensorSpec([])))
+
+    first, second = program(3.0, 4.0, 5.0), program(10.0, 6.0, 7.0)
+    assert [one([tf.constant(1.0)])[0] for one in (first, second)] == [40, 693]
+    assert first._name is not None and first._name == second._name
 
 
 def test_a_damaged_entry_never_reaches_xla(folder):

@@ -7,9 +7,11 @@ from tf_offrl.agents.diffuser.short_convolution import fixed_kernels
 from tf_offrl.agents.diffuser.temporal_layers import Conv1D, GroupNorm, Upsample, mish
 from tf_offrl.agents.diffuser.temporal_unet import sinusoids
 from tf_offrl.agents.quantile.networks import cosines
+from tf_offrl.core import devices
 from tf_offrl.networks import initializers
 from tf_offrl.networks.convolutions import Conv2D, ImageEncoder
-from tf_offrl.networks.layers import LayerNorm
+from tf_offrl.networks.layers import Dense, LayerNorm
+from tf_offrl.networks.mlp import MLP, beside
 
 RNG = np.random.default_rng(0)
 
@@ -143,4 +145,40 @@ def test_layer_norm_and_its_gradients_match_the_formula(shape):
     close(found, expected)
     upstream = f32(RNG.normal(size=shape))
     for pair in zip(*(tape.gradient(y, sources, upstream) for y in (found, expected)), strict=True):
+        close(*pair)
+
+
+def value_and_gradients(function, layer, inputs):
+    sources = [inputs, *(variable.value for variable in layer.variables)]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        value = function(inputs)
+        loss = tf.reduce_mean(tf.sin(value))
+    return [value, *tape.gradient(loss, sources)]
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (Conv2D(2, 3, 4, 2, RNG), (2, 13, 10, 2)),
+        (Conv1D(3, 4, 5, RNG), (2, 2, 3)),
+        (Conv1D(3, 4, 3, RNG, stride=2), (2, 8, 3)),
+        (LayerNorm(7, 1e-3), (2, 3, 7)),
+        (Dense(3, 4, RNG), (64, 3)),
+    ],
+)
+def test_a_gpus_operations_give_what_the_cpus_detours_do(layer, shape, monkeypatch):
+    inputs = KEY.normal(shape)
+    on_the_cpu = value_and_gradients(layer, layer, inputs)
+    monkeypatch.setattr(devices, "on_a_gpu", lambda: True)
+    for pair in zip(value_and_gradients(layer, layer, inputs), on_the_cpu, strict=True):
+        close(*pair)
+
+
+@pytest.mark.parametrize("hidden", [(), (5, 4)])
+def test_features_that_many_actions_share_are_multiplied_once_to_the_same_effect(hidden):
+    mlp, actions = MLP(66, hidden, 2, RNG, layer_norm=True), KEY.normal([3, 4, 2])
+    ways = (lambda x: mlp.call_beside(x, actions), lambda x: mlp(beside(x, actions)))
+    found = (value_and_gradients(way, mlp, KEY.normal([3, 64])) for way in ways)
+    for pair in zip(*found, strict=True):
         close(*pair)

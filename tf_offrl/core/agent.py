@@ -81,6 +81,7 @@ class Agent:
     # Set by `AgentSettings.make_agent`. The underscores keep them clear of a subclass's names.
     history_: "History | None" = None
     default_policy_: str | None = None
+    dtype_policy_: str | None = None
     evaluate_alternatives_: bool = True
 
     def phases(self) -> list[Phase]:

@@ -36,6 +36,11 @@ class AgentSettings(Settings):
     )
     adamw_decay: float = setting(0.004, "The weight decay of the name 'adamw'.", at_least=0)
     encoder: Any = setting(None, "A Keras model from the observation to features.")
+    dtype_policy: str | None = setting(
+        None,
+        "The Keras precision policy of the updates; None is Keras's global one.",
+        choices=(None, "float32", "mixed_bfloat16"),
+    )
     frame_stack: int = setting(
         1, "Latest observations that the agent sees together.", at_least=1, at_most=32
     )
@@ -80,6 +85,7 @@ class AgentSettings(Settings):
             agent = self.build(history.seen_task(task), seed)
         agent.history_, agent.default_policy_ = history, self.shared("default_policy")
         agent.evaluate_alternatives_ = self.shared("evaluate_alternatives")
+        agent.dtype_policy_ = self.shared("dtype_policy")
         agent_checks.check(agent, self)
         return agent
 

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import tensorflow as tf
+from tensorflow.python.eager import context as runtime
 
 from tf_offrl.core.xla import disk_cache
+from tf_offrl.core.xla.program import Program
 
 # On a CPU, XLA hands whole chains of operations to YNNPACK, after writing out every broadcast in
 # them at full size. Its own loops are faster. XLA aborts on a flag that it does not know, which
@@ -24,6 +26,32 @@ def compiled(function: Callable[..., Any], *, jit_compile: bool = True) -> Any:
     if jit_compile:
         _tune_xla()
     return tf.function(function, jit_compile=jit_compile, autograph=False)
+
+
+def cached(function: Callable[..., Any], *, jit_compile: bool = True) -> Callable[..., Any]:
+    """`compiled`, with its compilation kept on disk. Its inputs must keep their first shapes.
+
+    It takes tensors, and gives a flat list of them.
+    """
+    programs: list[Program] = []
+
+    def call(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        if tf.config.functions_run_eagerly():
+            return tf.nest.flatten(function(*inputs))
+        if not programs:
+            traceable = compiled(function, jit_compile=jit_compile)
+            specs = map(tf.TensorSpec.from_tensor, inputs)
+            programs.append(Program(traceable.get_concrete_function(*specs)))
+        return programs[0](inputs)
+
+    return call
+
+
+def on_a_gpu() -> bool:
+    """Whether what is traced now is for a GPU, which needs none of the CPU's detours."""
+    return "CPU" not in runtime.context().device_name and bool(
+        tf.config.list_logical_devices("GPU")
+    )
 
 
 def fused(function: Callable[[], _Result]) -> _Result:

@@ -72,8 +72,10 @@ def blend(target: keras.Layer, source: keras.Layer, rate: float | tf.Tensor) -> 
     """Moves `target` the share `rate` of the way to `source`. Rates 0 and 1 are exact."""
 
     def move() -> None:
+        kept, taken = tf.cast(1.0 - rate, tf.float32), tf.cast(rate, tf.float32)
         for old, new in zip(target.variables, source.variables, strict=True):
             if tf.as_dtype(old.dtype).is_floating:  # Dropout and GRU layers hold integer seeds.
-                old.value.assign((1.0 - rate) * old + rate * new)
+                mixed = tf.cast(kept, old.dtype) * old.value + tf.cast(taken, old.dtype) * new.value
+                old.value.assign(mixed, read_value=False)
 
     devices.fused(move)

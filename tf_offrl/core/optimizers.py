@@ -72,6 +72,7 @@ class Optimizer:
             self.keras_optimizer.build(self.trained)
         if tf.distribute.has_strategy():
             _keep_to_own_replica(self.keras_optimizer)
+        _fuse_adam(self.keras_optimizer)
 
     def learning_rate(self) -> tf.Tensor:
         """The rate of the next step."""
@@ -169,3 +170,37 @@ def _keep_to_own_replica(optimizer: keras.Optimizer) -> None:
     ):
         if getattr(type(optimizer), name) is getattr(keras.Optimizer, name):
             object.__setattr__(optimizer, name, types.MethodType(getattr(base, name), optimizer))
+
+
+def _fuse_adam(optimizer: keras.Optimizer) -> None:
+    """Keras spells Adam out in some thirty operations a variable, a quarter of all that is traced.
+
+    TensorFlow has the same arithmetic as one. Clipping, decay and accumulation stay with Keras.
+    """
+    if type(optimizer) not in (keras.optimizers.Adam, keras.optimizers.AdamW) or optimizer.amsgrad:
+        return
+
+    def step(self: Any, gradients: Any, variables: Any, learning_rate: Any) -> None:
+        numbers = (learning_rate, self.beta_1, self.beta_2, self.epsilon, self.iterations + 1)
+        rate, beta_1, beta_2, epsilon, count = (
+            tf.cast(tf.convert_to_tensor(x), tf.float32) for x in numbers
+        )
+        powers = {"beta1_power": beta_1**count, "beta2_power": beta_2**count}
+        for gradient, variable in zip(gradients, variables, strict=True):
+            if variable.dtype != "float32":
+                self.update_step(gradient, variable, learning_rate)
+                continue
+            index = self._get_variable_index(variable)
+            tf.raw_ops.ResourceApplyAdam(
+                var=variable.value.handle,
+                m=self._momentums[index].value.handle,
+                v=self._velocities[index].value.handle,
+                lr=rate,
+                beta1=beta_1,
+                beta2=beta_2,
+                epsilon=epsilon,
+                grad=gradient,
+                **powers,
+            )
+
+    object.__setattr__(optimizer, "_backend_update_step", types.MethodType(step, optimizer))

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
@@ -44,6 +45,8 @@ def record(
     total = sum(share.n_steps for share in shares)
     observations, actions, rewards, terminated, whole_returns = [], [], [], [], []
     with contextlib.ExitStack() as stack:
+        # A policy's products are small, and beside other work BLAS's threads wait for each other.
+        stack.enter_context(threadpool_limits(1, "blas"))
         envs = [stack.enter_context(recipe.make()) for _ in range(n_envs)]
         layout = ObservationLayout.from_space(envs[0].observation_space)
         action_layout = ActionLayout.from_space(envs[0].action_space)

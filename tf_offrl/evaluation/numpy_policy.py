@@ -10,12 +10,12 @@ import tensorflow as tf
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import State
-from tf_offrl.core.devices import compiled
+from tf_offrl.core.devices import cached
 from tf_offrl.core.goals import goal_rows
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import GOAL, PREVIOUS_REWARD
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.core.xla.program import Program
+from tf_offrl.core.xla.program import as_tensor
 from tf_offrl.envs.stepping import Act
 from tf_offrl.ops import densities
 
@@ -44,11 +44,11 @@ class CompiledPolicy:
         numbers = np.array(
             [*seed, *(chosen[name] for name in self.user_policy.parameters)], np.float64
         )
-        inputs = [tf.constant(numbers), *map(tf.constant, parts), *state]
+        inputs = [as_tensor(numbers), *map(as_tensor, parts), *state]
         n = len(parts[0])
         if n not in self._by_batch_size:
-            self._by_batch_size[n] = self._compile(inputs, len(parts))
-        action, *state = self._by_batch_size[n](inputs)
+            self._by_batch_size[n] = self._compile(len(parts))
+        action, *state = self._by_batch_size[n](*inputs)
         return action.numpy(), state
 
     def start(self, seed: int, parameters: Mapping[str, float] | None = None) -> Act:
@@ -79,7 +79,7 @@ class CompiledPolicy:
     def _nested(self, state: Sequence[tf.Tensor]) -> State:
         return tf.nest.pack_sequence_as(self.user_policy.policy.initial_state(1), list(state))
 
-    def _compile(self, inputs: list[tf.Tensor], n_parts: int) -> Any:
+    def _compile(self, n_parts: int) -> Any:
         def step(numbers: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
             parameters = {
                 name: numbers[2 + i] for i, name in enumerate(self.user_policy.parameters)
@@ -88,10 +88,7 @@ class CompiledPolicy:
             action, state = self.user_policy.step(tensors[:n_parts], state, key, parameters)
             return [action, *tf.nest.flatten(state)]
 
-        if tf.config.functions_run_eagerly():
-            return lambda tensors: step(*tensors)
-        function = compiled(step, jit_compile=self._jit_compile)
-        return Program(function.get_concrete_function(*map(tf.TensorSpec.from_tensor, inputs)))
+        return cached(step, jit_compile=self._jit_compile)
 
 
 class LoadedPolicy:

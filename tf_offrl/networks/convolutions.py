@@ -1,5 +1,6 @@
 """Convolutions over images, written as matrix products."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.errors import InputError
+from tf_offrl.core import devices, precision
 from tf_offrl.networks.layers import Dense, Network
 
 # (filters, kernel, stride). The first is DQN's, which needs frames of at least 36 by 36.
@@ -18,9 +20,9 @@ _SMALL_FRAMES = ((16, 4, 2), (32, 3, 1))
 
 @keras.saving.register_keras_serializable("tf_offrl")
 class Conv2D(Dense):
-    """An unpadded convolution, as one matrix product over shifted copies of the input.
+    """An unpadded convolution. On a CPU it is one matrix product over shifted copies of the input.
 
-    On a CPU, XLA's own convolutions are many times slower inside a compiled loop.
+    There, XLA's own convolutions are many times slower inside a compiled loop.
     """
 
     def __init__(
@@ -41,8 +43,15 @@ class Conv2D(Dense):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         _, height, width, depth = inputs.shape
         rows, columns, stride = self.output_side(height), self.output_side(width), self.stride
-        # Folding each stride-sized square into channels leaves few shifts, all of stride 1.
         shifts = self.side // stride
+        if devices.on_a_gpu():
+            taps = tf.reshape(self.kernel, (shifts, shifts, stride, stride, -1))
+            taps = tf.reshape(
+                tf.transpose(taps, (0, 2, 1, 3, 4)), (self.side, self.side, depth, -1)
+            )
+            convolve = functools.partial(tf.nn.conv2d, strides=stride, padding="VALID")
+            return precision.product(convolve, inputs, taps) + self.bias
+        # Folding each stride-sized square into channels leaves few shifts, all of stride 1.
         tall, wide = rows + shifts - 1, columns + shifts - 1
         squares = tf.reshape(
             inputs[:, : tall * stride, : wide * stride], (-1, tall, stride, wide, stride * depth)

@@ -9,7 +9,7 @@ from tf_offrl.core.task import Task
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.initializers import FAN_IN, Init
 from tf_offrl.networks.layers import Network
-from tf_offrl.networks.mlp import MLP, beside
+from tf_offrl.networks.mlp import MLP, beside, is_worth_sharing
 from tf_offrl.ops.backups import pick
 
 
@@ -42,11 +42,10 @@ class Critics(Network):
         ]
 
     def call(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        inputs = beside(self.encoder(observation), action)
-        return tf.stack([member(inputs)[..., 0] for member in self.members])
+        return tf.squeeze(tf.stack(self._values(self.members, observation, action)), -1)
 
     def first(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return self.members[0](beside(self.encoder(observation), action))[..., 0]
+        return tf.squeeze(self._values([self.members[0]], observation, action)[0], -1)
 
     def lowest(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self(observation, action), axis=0)
@@ -54,6 +53,15 @@ class Critics(Network):
     def best_of(self, observation: tf.Tensor, candidates: tf.Tensor) -> tf.Tensor:
         """The candidate that the first critic, not the lowest, values most."""
         return pick(candidates, tf.argmax(self.first(observation, candidates), axis=1))
+
+    def _values(
+        self, members: list[MLP], observation: tf.Tensor, action: tf.Tensor
+    ) -> list[tf.Tensor]:
+        features = self.encoder(observation)
+        if is_worth_sharing(features, action):
+            return [member.call_beside(features, action) for member in members]
+        inputs = beside(features, action)
+        return [member(inputs) for member in members]
 
 
 class ChoiceCritics(Network):

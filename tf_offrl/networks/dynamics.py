@@ -34,7 +34,7 @@ class StackedMLP(Network):
             self.biases.append(self.weight("bias", np.zeros((n_members, 1, n_out))))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        ones = tf.ones_like(inputs[..., :1])  # See `repeat_row`.
+        ones = tf.ones_like(inputs[..., :1])  # See `add_bias`.
         for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
             inputs = inputs * tf.sigmoid(inputs) if depth else inputs
             inputs = tf.matmul(inputs, kernel) + tf.matmul(ones, bias)

@@ -7,7 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tabulate import tabulate
+from tensorflow.python.eager import record
 
+from tf_offrl.core import devices, precision
 from tf_offrl.core.optimizers import squared_kernels
 from tf_offrl.core.random import shape_of
 from tf_offrl.networks.initializers import FAN_IN, Init
@@ -17,7 +19,7 @@ class Network(keras.Layer):
     """A Keras layer that creates all its weights in `__init__`."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(dtype="float32")  # See `core.precision`.
         self.built = True
 
     def weight(self, name: str, value: Any, *, trainable: bool = True) -> keras.Variable:
@@ -116,19 +118,28 @@ class Dense(Network):
 def project(inputs: tf.Tensor, kernel: Any, bias: Any = None) -> tf.Tensor:
     """One matrix product over all the leading axes."""
     flat = inputs.shape.rank == 2
-    rows = tf.matmul(inputs if flat else tf.reshape(inputs, (-1, kernel.shape[0])), kernel)
+    rows = inputs if flat else tf.reshape(inputs, (-1, kernel.shape[0]))
+    rows = precision.product(tf.matmul, rows, kernel)
     if bias is not None:
-        rows += repeat_row(tf.convert_to_tensor(bias), rows.shape[0])
+        rows = add_bias(rows, tf.convert_to_tensor(bias))
     return rows if flat else tf.reshape(rows, [*shape_of(inputs)[:-1], kernel.shape[1]])
 
 
-def repeat_row(row: tf.Tensor, n: int | None) -> tf.Tensor:
-    """`row`, to combine with each of n rows.
+def add_bias(rows: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """The bias's gradient is a sum down columns, which XLA on a CPU runs faster as a product."""
+    n = rows.shape[0]
+    if n is None or n < 64 or not record.should_record_backprop([bias]) or devices.on_a_gpu():
+        return tf.nn.bias_add(rows, bias)
 
-    The gradient of a broadcast is a sum down columns, which XLA runs slowly on a CPU. The gradient
-    of this product is another product, while the product itself compiles to the broadcast.
-    """
-    return row if n is None or n < 64 else tf.matmul(tf.ones([n, 1]), row[None])
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        dense = tf.convert_to_tensor(upstream)
+        return upstream, tf.squeeze(tf.matmul(tf.constant(1.0, shape=[1, n]), dense), 0)
+
+    # This is what tf.custom_gradient does, without the search for variables that makes it slow.
+    with record.stop_recording():
+        total = tf.nn.bias_add(rows, bias)
+    record.record_operation("AddBias", [total], [rows, bias], gradient)
+    return total
 
 
 @keras.saving.register_keras_serializable("tf_offrl")
@@ -142,8 +153,11 @@ class LayerNorm(Network):
         self.epsilon = epsilon
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        rows = tf.reshape(inputs, (-1, inputs.shape[-1]))
         scale, offset = map(tf.convert_to_tensor, (self.scale, self.offset))
+        if devices.on_a_gpu():
+            mean, variance = tf.nn.moments(inputs, -1, keepdims=True)
+            return (inputs - mean) * tf.math.rsqrt(variance + self.epsilon) * scale + offset
+        rows = tf.reshape(inputs, (-1, inputs.shape[-1]))
         return tf.reshape(_layer_norm(rows, scale, offset, self.epsilon), shape_of(inputs))
 
     def get_config(self) -> dict[str, Any]:

@@ -56,27 +56,40 @@ class MLP(Network):
         )
 
     def call(self, inputs: tf.Tensor, dropout: float = 0.0, key: Key | None = None) -> tf.Tensor:
-        for depth, layer in enumerate(self.hidden):
-            inputs = self.activation(layer(inputs))
-            if self.norms:
-                inputs = self.norms[depth](inputs)
-            if dropout and key is not None:
-                kept = key.split(len(self.hidden))[depth].uniform(shape_of(inputs)) >= dropout
-                inputs = tf.where(kept, inputs / (1 - dropout), 0.0)
-        return self.last(inputs)
+        return self._after_first(self._first()(inputs), dropout, key)
+
+    def call_beside(self, features: tf.Tensor, other: tf.Tensor, **options: Any) -> tf.Tensor:
+        """The MLP on `beside(features, other)`. Many features are multiplied once for all n."""
+        if not is_worth_sharing(features, other):
+            return MLP.call(self, beside(features, other), **options)
+        kernel, size = tf.convert_to_tensor(self._first().kernel), features.shape[-1]
+        once = project(features, kernel[:size], self._first().bias)
+        return self._after_first(project(other, kernel[size:]) + once[:, None], **options)
 
     def call_shared(self, each: tf.Tensor, shared: tf.Tensor) -> tf.Tensor:
         """The MLP on [each, shared], where `shared` serves all n rows of [batch, n, size].
 
-        Its part of the first layer is computed once. There is no layer norm on this path.
+        Its part of the first layer is computed once.
         """
-        first, *rest = self.hidden
-        kernel, split = tf.convert_to_tensor(first.kernel), each.shape[-1]
-        once = tf.matmul(shared, kernel[split:]) + first.bias
-        hidden = self.activation(project(each, kernel[:split]) + once[:, None])
-        for layer in rest:
-            hidden = self.activation(layer(hidden))
-        return self.last(hidden)
+        kernel, split = tf.convert_to_tensor(self._first().kernel), each.shape[-1]
+        once = project(shared, kernel[split:], self._first().bias)
+        return self._after_first(project(each, kernel[:split]) + once[:, None])
+
+    def _first(self) -> Dense:
+        return self.hidden[0] if self.hidden else self.last
+
+    def _after_first(
+        self, values: tf.Tensor, dropout: float = 0.0, key: Key | None = None
+    ) -> tf.Tensor:
+        for depth, following in enumerate([*self.hidden, self.last][1:]):
+            values = self.activation(values)
+            if self.norms:
+                values = self.norms[depth](values)
+            if dropout and key is not None:
+                kept = key.split(len(self.hidden))[depth].uniform(shape_of(values)) >= dropout
+                values = tf.where(kept, values / (1 - dropout), 0.0)
+            values = following(values)
+        return values
 
 
 class ObservationMLP(MLP):
@@ -106,7 +119,9 @@ class ObservationMLP(MLP):
     def on_features(
         self, features: tf.Tensor, other: tf.Tensor | None, **options: Any
     ) -> tf.Tensor:
-        return super().call(features if other is None else beside(features, other), **options)
+        if other is None:
+            return super().call(features, **options)
+        return self.call_beside(features, other, **options)
 
 
 def beside(observation: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
@@ -114,6 +129,11 @@ def beside(observation: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
     if other.shape.rank == 3:
         observation = tf.tile(observation[:, None], [1, shape_of(other)[1], 1])
     return tf.concat([observation, other], axis=-1)
+
+
+def is_worth_sharing(features: tf.Tensor, other: tf.Tensor) -> bool:
+    """With few features, summing the gradient over n costs all that sharing them saves."""
+    return other.shape.rank == 3 and features.shape[-1] >= 64
 
 
 def with_target(build: Callable[[], Any]) -> tuple[Any, Any]:

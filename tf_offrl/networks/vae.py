@@ -49,4 +49,5 @@ class ActionVAE(Network):
     def propose(self, observation: tf.Tensor, n: int, key: Key) -> tf.Tensor:
         """[batch, n, size] likely actions, before tanh."""
         latent = key.normal([shape_of(observation)[0], n, self.n_latent])
-        return self.decoder(beside(self.features(observation), tf.clip_by_value(latent, -0.5, 0.5)))
+        latent = tf.clip_by_value(latent, -0.5, 0.5)
+        return self.decoder.call_beside(self.features(observation), latent)

@@ -25,7 +25,7 @@ def draw_curves(
     phase_starts = [
         a["step"] for a, b in zip(metrics, metrics[1:], strict=False) if a["phase"] != b["phase"]
     ]
-    with panels(path, len(names) + bool(evaluations)) as axes:
+    with panels(path, len(names) + bool(evaluations), quick=True) as axes:
         if evaluations:
             _draw_returns(axes[0], evaluations, data_return)
         for panel, name in zip(axes[bool(evaluations) :], names, strict=True):

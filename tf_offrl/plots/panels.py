@@ -25,18 +25,32 @@ _STYLE: Any = {
     "legend.frameon": False,
     "text.parse_math": False,  # Names come from users, and a $ in one is just a $.
 }
+_QUICK_STYLE = {"axes.titley": 1.0, "axes.formatter.limits": (-4, 6)}
 
 
 @contextlib.contextmanager
 def panels(
-    path: Path, n: int, *, columns: int = 4, size: tuple[float, float] = (3.6, 2.6), title: str = ""
+    path: Path,
+    n: int,
+    *,
+    columns: int = 4,
+    size: tuple[float, float] = (3.6, 2.6),
+    title: str = "",
+    quick: bool = False,
 ) -> Iterator[list[Any]]:
-    """Yields `n` axes, and saves them to `path` afterwards."""
+    """Yields `n` axes, and saves them to `path` afterwards.
+
+    `quick` leaves fixed room for a title, numbers and an x label: measuring them is slow.
+    """
     pictures.require_replaceable(path)
     columns = min(n, columns)
     rows = math.ceil(n / columns)
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    with matplotlib.rc_context(_STYLE | (_QUICK_STYLE if quick else {})):
+        figure = Figure(figsize=(size[0] * columns, size[1] * rows))
+        if quick:
+            _leave_room(figure, rows, columns)
+        else:
+            figure.set_layout_engine("constrained")
         yield [figure.add_subplot(rows, columns, index + 1) for index in range(n)]
         if title:
             figure.suptitle(title)
@@ -44,6 +58,18 @@ def panels(
             kind = path.suffix.lower().lstrip(".")
             metadata = {"Software" if kind == "png" else "Creator": pictures.SIGNATURE}
             figure.savefig(scratch, format=kind, dpi=110, metadata=metadata)
+
+
+def _leave_room(figure: Figure, rows: int, columns: int) -> None:
+    left, right, bottom, top = 0.2, 0.04, 0.19, 0.12  # As shares of one panel's cell.
+    figure.subplots_adjust(
+        left=left / columns,
+        right=1 - right / columns,
+        bottom=bottom / rows,
+        top=1 - top / rows,
+        wspace=(left + right) / (1 - left - right),
+        hspace=(bottom + top) / (1 - bottom - top),
+    )
 
 
 def histogram(panel: Any, values: np.ndarray, bins: int = 40) -> None:

@@ -10,7 +10,7 @@ from tf_offrl.base import console
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core import units
 from tf_offrl.core.batches import DerivedColumn
-from tf_offrl.core.devices import compiled
+from tf_offrl.core.devices import cached
 from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
@@ -69,7 +69,7 @@ def compute_column(
         ]
         return column.compute(history.join(store.task, seen, tf.unstack(actions, axis=1)), key)
 
-    chunk = compiled(compute, jit_compile=jit_compile)
+    chunk = cached(compute, jit_compile=jit_compile)
     values = cache.zeros((n_rows, *column.shape), np.float32, store.streamed)
     with console.Progress(column.name, n_rows, "observations") as progress:
         for start in range(0, n_rows, _CHUNK_ROWS):
@@ -78,7 +78,8 @@ def compute_column(
                 dataset, store.task, history, np.arange(start, start + _CHUNK_ROWS) % n_rows
             )
             seed_and_start = tf.constant([seed, start], tf.int64)
-            values[start : start + size] = chunk(seed_and_start, *stacks).numpy()[:size]
+            (found,) = chunk(seed_and_start, *map(tf.constant, stacks))
+            values[start : start + size] = found.numpy()[:size]
             progress.advance(size)
             check_interrupt()
     return values

@@ -87,7 +87,10 @@ class TransitionSampler:
         counts = tf.cumsum(ends, axis=1, exclusive=True) == CONTINUES
         span = tf.reduce_sum(tf.cast(counts, tf.int32), axis=1)
         end = tf.reduce_sum(tf.where(counts, ends, CONTINUES), axis=1)
-        discounts = (request.discount ** np.arange(request.n_step + 1)).astype(np.float32)
+        # As single numbers, which a compiled loop takes as inputs.
+        discounts = tf.stack(
+            [tf.constant(request.discount**k, tf.float32) for k in range(request.n_step + 1)]
+        )
         rewards = units.reward_to_agent(store.task, store.column("reward", ahead))
         position = store.column("position", rows)
         age = tf.cast(store.column("age", rows), tf.int32)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.errors import TrainingError
-from tf_offrl.core import devices
+from tf_offrl.core import devices, precision
 from tf_offrl.core.agent import PRIORITIES, Phase, Update
 from tf_offrl.core.random import Key
 from tf_offrl.core.xla.program import Program
@@ -34,7 +34,9 @@ class CompiledPhase:
         *,
         seed: int,
         jit_compile: bool,
+        product_dtype: str = "float32",
     ) -> None:
+        self._product_dtype = product_dtype
         self._feed, self._strategy, self._seed = feed, strategy, tf.constant(seed, tf.int64)
         cycle = phase.update if isinstance(phase.update, Sequence) else [phase.update]
         self._shapes: list[dict[str, tuple[int, ...]]] = [{} for _ in cycle]
@@ -155,7 +157,8 @@ class CompiledPhase:
         *chunk: tf.Tensor,
     ) -> tf.Tensor:
         batch, rows = self._feed.sample(seed, step, chunk)
-        metrics = dict(update(batch, Key.at(seed, step, "update"), step))
+        with precision.products_in(self._product_dtype):
+            metrics = dict(update(batch, Key.at(seed, step, "update"), step))
         if PRIORITIES in metrics:
             metrics |= self._feed.sampler.reprioritize(rows, metrics.pop(PRIORITIES), step)
         shapes |= {name: tuple(getattr(value, "shape", ())) for name, value in metrics.items()}

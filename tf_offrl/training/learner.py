@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.errors import InputError
+from tf_offrl.core import precision
 from tf_offrl.core.agent import Agent, Phase
 from tf_offrl.core.agent_checks import UnsavedVariables
 from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest
@@ -41,6 +42,7 @@ class Learner:
         self.agent, self.step = agent, 0
         self._store, self._strategy = store, strategy
         self._seed, self._jit_compile = seed, jit_compile
+        self._product_dtype = precision.product_dtype(agent.dtype_policy_)
         self._phases = [phase for phase in phases or agent.phases() if phase.length > 0]
         self._ends = list(itertools.accumulate(phase.length for phase in self._phases))
         self._compiled: dict[int, CompiledPhase] = {}
@@ -165,7 +167,12 @@ class Learner:
         feed = (Stream if self._store.streamed else Feed)(sampler, self._seed)
         networks = set(named_variables(self.agent, optimizers=False))
         compiled = CompiledPhase(
-            phase, feed, self._strategy, seed=self._seed, jit_compile=self._jit_compile
+            phase,
+            feed,
+            self._strategy,
+            seed=self._seed,
+            jit_compile=self._jit_compile,
+            product_dtype=self._product_dtype,
         )
         self._unsaved = UnsavedVariables(self.agent, compiled.used_variables(), networks)
         made = {name: v for name, v in self._variables().items() if name in self._restored}

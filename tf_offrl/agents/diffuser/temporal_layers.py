@@ -1,15 +1,17 @@
 """Layers over [batch, horizon, channels].
 
-Convolutions are matrix products over shifted or transformed copies of the input. Inside a compiled
-loop on a CPU, XLA's own convolutions are some forty times slower.
+On a CPU, convolutions are matrix products over shifted or transformed copies of the input. Inside a
+compiled loop there, XLA's own convolutions are some forty times slower.
 """
 
+import functools
 import math
 
 import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.diffuser.short_convolution import convolve
+from tf_offrl.core import devices, precision
 from tf_offrl.networks.initializers import FAN_IN
 from tf_offrl.networks.layers import Dense, LayerNorm, Network, project
 
@@ -45,6 +47,11 @@ class Conv1D(Dense):
         reach, n_out = self.taps // 2, self.kernel.shape[1]
         if self.taps == 1:
             return super().call(inputs)
+        if devices.on_a_gpu():
+            padded = tf.pad(inputs, [[0, 0], [reach, reach], [0, 0]])
+            native = functools.partial(tf.nn.conv1d, stride=self.stride, padding="VALID")
+            taps = tf.reshape(self.kernel, (self.taps, n_in, n_out))
+            return precision.product(native, padded, taps) + self.bias
         # The transforms pay for themselves only where the products are large.
         is_large = (batch or 0) >= 32 and min(n_in, n_out) >= 64
         if is_large and self.stride == 1 and self.taps >= 5 and 4 <= length <= 16:

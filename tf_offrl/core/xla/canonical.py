@@ -9,6 +9,8 @@ import hashlib
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.eager import context
 
+from tf_offrl.core.xla import numbers
+
 # These hold names, and serve only gradients, messages and placement among devices.
 _LABELS = (
     "_class",
@@ -19,32 +21,37 @@ _LABELS = (
 )
 
 
-def register(name: str, salt: str) -> str:
-    """Adds a renamed copy of the function `name`, and of those it calls. Returns the new name."""
-    runtime, renamed = context.context(), {}
+def register(name: str, salt: str) -> tuple[str, list[float]]:
+    """Adds a renamed copy of the function `name`, and of those that it calls.
 
-    def visit(old: str) -> str:
-        if old not in renamed:
+    Returns the copy's name, and the numbers that it takes as one last input.
+    """
+    runtime = context.context()
+    renamed: dict[tuple[str, numbers.Role], str] = {}
+    positions: numbers.Positions = {}
+
+    def visit(old: str, role: numbers.Role) -> str:
+        if (old, role) not in renamed:
             function = FunctionDef()
             function.CopyFrom(runtime.get_function_def(old))
             _number_nodes(function)
             for holder in (function, *function.node_def, *function.arg_attr.values()):
-                for key in list(holder.attr):
+                for key in sorted(holder.attr):
                     if key in _LABELS:
                         del holder.attr[key]
-                    elif (value := holder.attr[key]).HasField("func"):
-                        value.func.name = visit(value.func.name)
-                    elif value.HasField("list"):
-                        for called in value.list.func:
-                            called.name = visit(called.name)
+                    elif (value := holder.attr[key]).WhichOneof("value") in ("func", "list"):
+                        for called in [value.func] if value.HasField("func") else value.list.func:
+                            inner = numbers.role_within(role, getattr(holder, "op", ""), key)
+                            called.name = visit(called.name, inner)
+            numbers.take_as_input(function, role, positions)
             function.signature.name = salt
             digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
-            function.signature.name = renamed[old] = f"tf_offrl_{digest[:40]}"
-            if not runtime.has_function(renamed[old]):
+            function.signature.name = renamed[old, role] = f"tf_offrl_{digest[:40]}"
+            if not runtime.has_function(function.signature.name):
                 runtime.add_function_def(function)
-        return renamed[old]
+        return renamed[old, role]
 
-    return visit(name)
+    return visit(name, numbers.Role.TAKES), [number for number, _ in positions]
 
 
 def _number_nodes(function: FunctionDef) -> None:

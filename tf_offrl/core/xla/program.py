@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import ops
 
 from tf_offrl.core.xla import canonical, disk_cache
+
+
+def as_tensor(array: np.ndarray) -> tf.Tensor:
+    """`tf.constant`, without the checks that take most of its time."""
+    return ops.EagerTensor(array, context.context().device_name)
 
 
 class Program:
@@ -20,6 +27,7 @@ class Program:
         self._traced, self._captured = traced, traced.captured_inputs
         self._n_outputs, self._runtime = len(traced.outputs), context.context()
         self._name: str | None = None
+        self._last_inputs: list[tf.Tensor] = []
         attributes = traced.function_def.attr
         self._is_shared = "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
 
@@ -36,12 +44,13 @@ class Program:
     def _call_first(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         shapes = sorted(str(variable.shape) for variable in self._traced.variables)
         salt = f"{disk_cache.circumstances()} {self._runtime.device_name} {shapes}"
-        name = canonical.register(self._traced.name.decode(), salt)
+        name, numbers = canonical.register(self._traced.name.decode(), salt)
+        self._last_inputs = [*self._captured, tf.constant(numbers or [0.0], tf.float32)]
         with disk_cache.serving(name):
             outputs = self._execute(name, inputs)
         self._name = name
         return outputs
 
     def _execute(self, name: str, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        given = [*inputs, *self._captured]
+        given = [*inputs, *self._last_inputs]
         return execute.quick_execute(name, self._n_outputs, given, None, self._runtime)

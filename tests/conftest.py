@@ -41,6 +41,14 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def short_pictures():
+    """Drawing all of a run's curves would take longer than most tests' training."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tf_offrl.plots.curves._MOST_PANELS", 2)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def offline_in_a_scratch_folder(monkeypatch, tmp_path):
     def refuse(*arguments, **options):

@@ -21,6 +21,7 @@ from tf_offrl.runs import checkpoints
 NAMES = json.loads((PROJECT / "tests/stored/names_1.0.0.json").read_text())
 RUNS = PROJECT / "tests/stored/format_1/agents"
 STORED = sorted(path.parent.name for path in RUNS.glob("*/run.json"))
+BY_DEFAULT = ("bc_channels_first", "brac_dual", "custom", "diffuser_goal", "fqf_online", "rebrac")
 
 
 @pytest.mark.parametrize("name", NAMES["python"])
@@ -99,7 +100,9 @@ def last_checkpoint(root_dir):
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("name", STORED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in BY_DEFAULT)) for n in STORED]
+)
 def test_a_released_run_loads_acts_alike_and_resumes(name, tmp_path, monkeypatch):
     shutil.copytree(RUNS / name, tmp_path / "run")
     monkeypatch.syspath_prepend(RUNS)

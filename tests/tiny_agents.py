@@ -212,9 +212,9 @@ VARIANTS = {
 }
 
 
-# Too costly for the default run, whose contract test leaves them to -m slow.
-SLOW = ("fql", "flow_best_of_n", "gciql", "hiql", "mopo", *VARIANTS)
-SLOW += ("decision_transformer", "decision_transformer_discrete")
+# The default run puts one agent of each family through the contract. -m slow does the others.
+_ONE_OF_EACH = ("bc", "td3_bc", "discrete_bcq", "fqf", "gcbc", "qgpo", "diffuser_goal")
+SLOW = tuple(name for name in CASES | VARIANTS if name not in _ONE_OF_EACH)
 
 
 def case(name):

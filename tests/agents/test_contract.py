@@ -117,10 +117,8 @@ def check_exports(setup, folder):
         assert checking.largest_difference(actor, writer.reload(actor, path)) < 1e-4
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name == "qgpo" else pytest.param(name, marks=pytest.mark.slow) for name in CASES],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
 def test_a_fresh_start_from_disk_matches_an_unbroken_run(name, tmp_path):
     settings, dataset, _ = case(name)
 

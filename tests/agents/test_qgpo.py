@@ -118,6 +118,7 @@ def test_return_range_is_refused_when_returns_do_not_vary():
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_a_trained_agent_tilts_a_two_mode_bandit_as_theory_says():
     rng = np.random.default_rng(0)
     actions = rng.normal(np.tile([-0.5, 0.5], 2000), 0.1)

@@ -8,6 +8,7 @@ from tests.tiny_agents import tiny
 from tf_offrl.training.strategies import make_strategy
 
 
+@pytest.mark.slow
 def test_two_compiled_replicas_match_one_device():
     settings = tiny(rl.BRACDual, warm_start_steps=0, value_penalty=True, c_iter=2, train_steps=20)
     single = set_up(settings, toy_dataset()).train().learner

@@ -35,6 +35,7 @@ def assert_the_workers_match_one_device(folder):
         np.testing.assert_allclose(found[name], expected[name], relative, 1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_two_workers_resume_after_one_is_killed_and_match_one_device(cli, tmp_path):
     cli("train_offline", *FLAGS)
     run_isolated(cluster_scenarios.kill_a_worker_and_resume, *FLAGS)

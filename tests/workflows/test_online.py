@@ -32,6 +32,7 @@ def test_an_agent_with_no_explore_policy_is_refused():
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_train_online_collect_train_offline_and_fine_tune(cli):
     sac = [
         "--gin_file=quick/sac.gin",

@@ -18,7 +18,7 @@ _PLANS |= {"width_multipliers": (1,), "update_freq": 2, "average_start_steps": 3
 
 _TOKENS = {"warmup_steps": 2, "context_length": 4, "width": 4, "n_blocks": 2, "n_heads": 2}
 _MODELS = {"dynamics_steps": 2, "dynamics_batch_size": 8, "n_models": 3, "n_elites": 2}
-_MODELS |= {"rollout_length": 2, "n_value_samples": 2}
+_MODELS |= {"rollout_length": 2, "n_value_samples": 2, "alpha_entropy": 0.5}
 _MANY_EPISODES = {"lengths": (4,) * 12}
 _SAC = "actor critics log_alpha target_critics"
 

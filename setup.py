@@ -27,6 +27,8 @@ TF_AGENTS = [
 ]
 MUJOCO = ["mujoco>=3.2", "imageio"]
 ROBOTICS = [*MUJOCO, "gymnasium-robotics>=1.4"]
+ONNX = ["tf2onnx>=1.17,<2", "onnxruntime>=1.20"]
+LITERT = 'ai-edge-litert; python_version<"3.14" and sys_platform=="linux"'
 ATARI = ["ale-py>=0.11", "opencv-python-headless"]
 # The same holds for these, whose newer releases need a newer typing-extensions.
 RAY = [
@@ -94,11 +96,21 @@ setup(
         "robotics": ROBOTICS,
         "atari": ATARI,
         "ogbench": ["ogbench>=1.2.1,<1.3"],
+        "onnx": ONNX,
         "rlds": ["tensorflow-datasets>=4.9"],
         "ray": RAY,
         "mlflow": MLFLOW,
         "wandb": WANDB,
-        "test": ["pytest", "pytest-xdist", "hypothesis", "pandas", "polars", *ROBOTICS],
+        "test": [
+            "pytest",
+            "pytest-xdist",
+            "hypothesis",
+            "pandas",
+            "polars",
+            *ROBOTICS,
+            *ONNX,
+            LITERT,
+        ],
         "lint": ["ruff", "mypy", "import-linter", "types-tabulate"],
     },
 )

@@ -33,6 +33,7 @@ PAIRS = {
     "bc_10m_rows": ("ours", "bc_1m_rows"),
     "bc_10m_rows_streamed": ("ours", "bc_10m_rows"),
     "load_policy_action": ("d3rlpy", "predict"),
+    "onnx_action": ("d3rlpy", "predict"),
     "tflite_action": ("d3rlpy", "predict"),
 }
 

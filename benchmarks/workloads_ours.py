@@ -23,7 +23,8 @@ from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.data.episodes import Rows, to_dataset
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
-from tf_offrl.export import tflite
+from tf_offrl.export import onnx, tflite
+from tf_offrl.export.guards import Guarded
 from tf_offrl.sampling.store import Store
 from tf_offrl.training.learner import Learner
 
@@ -113,9 +114,19 @@ def actions(settings: AgentSettings) -> Workload:
     return lambda: len(policy(observation)[None])
 
 
+def onnx_actions() -> Workload:
+    import onnxruntime
+
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(Guarded(actor(tf_offrl.TD3BC())), Path(folder, "policy.onnx"))
+        session = onnxruntime.InferenceSession(Path(folder, "policy.onnx"))
+    inputs = {"observation": np.zeros((1, 17), "f4")}
+    return lambda: len(session.run(None, inputs)[0])
+
+
 def tflite_actions() -> Workload:
     with tempfile.TemporaryDirectory() as folder:
-        tflite.save(actor(tf_offrl.TD3BC()), Path(folder, "policy.tflite"))
+        tflite.save(Guarded(actor(tf_offrl.TD3BC())), Path(folder, "policy.tflite"))
         runner = tflite.open_interpreter(Path(folder, "policy.tflite")).get_signature_runner()
     observation = np.zeros((1, 17), "f4")
     return lambda: len(runner(observation=observation)["action"])
@@ -135,6 +146,7 @@ if __name__ == "__main__":
             "qgpo_action": lambda: actions(tf_offrl.QGPO()),
             "diffuser_action": lambda: actions(tf_offrl.Diffuser()),
             "load_policy_action": lambda: actions(tf_offrl.TD3BC()),
+            "onnx_action": onnx_actions,
             "tflite_action": tflite_actions,
         }
     )

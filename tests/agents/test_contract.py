@@ -8,12 +8,14 @@ import pytest
 import tensorflow as tf
 
 import tf_offrl
+from tests.export.support import check_export
 from tests.gpu_checks import placed_as_on_a_gpu, without_gpu_kernels
 from tests.support import KEY, set_up
 from tests.tiny_agents import CASES, SLOW, VARIANTS, case
 from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.export import checking, saved_model, tflite
+from tf_offrl.export import onnx, saved_model, tflite
+from tf_offrl.export.probes import probe_observations
 from tf_offrl.training.strategies import make_strategy
 
 pytestmark = pytest.mark.contract
@@ -102,7 +104,7 @@ def check_gpu_kernels(setup, *, compiled):
 
 
 def check_policies_act_within_bounds(setup):
-    space, parts = setup.task.actions.to_space(), checking.probe_observations(setup.task, 3)
+    space, parts = setup.task.actions.to_space(), probe_observations(setup.task, 3)
     for name in setup.agent.policies():
         actor = UserPolicy(setup.agent, setup.task, name)
         actions, _ = actor.step(parts, actor.policy.initial_state(3), KEY)
@@ -110,11 +112,17 @@ def check_policies_act_within_bounds(setup):
 
 
 def check_exports(setup, folder):
-    actor = UserPolicy(setup.agent, setup.task)
-    for writer in [saved_model, *[tflite] * (tflite.obstacle(actor) is None)]:
-        path = folder / writer.__name__
-        writer.save(actor, path)
-        assert checking.largest_difference(actor, writer.reload(actor, path)) < 1e-4
+    for writer in (saved_model, onnx):
+        check_export(writer, UserPolicy(setup.agent, setup.task), folder / writer.__name__)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writer", [onnx, tflite])
+@pytest.mark.parametrize("name", CASES | VARIANTS)
+def test_every_policy_runs_without_tensorflow(name, writer, tmp_path):
+    setup = set_up(*case(name)[:2])
+    for label in setup.agent.policies():
+        check_export(writer, UserPolicy(setup.agent, setup.task, label), tmp_path / label)
 
 
 @pytest.mark.slow

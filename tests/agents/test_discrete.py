@@ -24,7 +24,7 @@ from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.core.variables import named_variables
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.evaluation.rollouts import Evaluator
-from tf_offrl.export import checking
+from tf_offrl.export.probes import probe_observations
 from tf_offrl.ops import choices
 from tf_offrl.sampling.store import Store
 from tf_offrl.sampling.transitions import TransitionSampler
@@ -157,7 +157,7 @@ def test_spibb_counts_few_states_exactly_many_by_region_and_strange_ones_not_at_
 @pytest.mark.parametrize("name", DISCRETE)
 def test_no_policy_picks_a_forbidden_action(name):
     setup = set_up(case(name)[0], toy_dataset(discrete=True, masks=True))
-    parts = checking.probe_observations(setup.task, 300)
+    parts = probe_observations(setup.task, 300)
     for label in setup.agent.policies():
         policy = UserPolicy(setup.agent, setup.task, label)
         action, _ = policy.step(parts, policy.policy.initial_state(300), KEY)

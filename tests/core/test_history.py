@@ -18,7 +18,7 @@ from tf_offrl.core.layouts import ObservationLayout
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.evaluation.off_policy.view import SharedView
-from tf_offrl.export import checking
+from tf_offrl.export.probes import probe_observations
 from tf_offrl.sampling.derived import stacks_at
 from tf_offrl.sampling.store import Store
 from tf_offrl.sampling.transitions import TransitionSampler
@@ -55,7 +55,7 @@ def test_training_acting_and_derived_columns_see_the_same_stack(kind, history):
 def test_every_agent_takes_a_history(name):
     settings, dataset, _ = case(name)
     setup = set_up(dataclasses.replace(settings, frame_stack=2, stack_actions=True), dataset)
-    policy, parts = UserPolicy(setup.agent, setup.task), checking.probe_observations(setup.task, 2)
+    policy, parts = UserPolicy(setup.agent, setup.task), probe_observations(setup.task, 2)
     action, state = policy.step(parts, policy.policy.initial_state(2), KEY)
     assert len(action) == 2 and np.any(state["past_actions"])
 

@@ -7,11 +7,14 @@ import pytest
 import tensorflow as tf
 
 import tf_offrl as rl
+from tests.export.support import caller
 from tests.support import close, set_up
 from tests.tiny_agents import case
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
-from tf_offrl.export import checking, saved_model, tflite
+from tf_offrl.export import checking, saved_model
+from tf_offrl.export.guards import Guarded
+from tf_offrl.export.probes import probe_observations
 
 WITH_TENSORFLOW_ALONE = """
 import sys
@@ -38,17 +41,18 @@ def test_a_saved_model_needs_only_tensorflow(cli, bc_run, tmp_path):
     assert "--overwrite" in cli(*command, status=2).err
 
 
-def test_tflite_and_its_refusal(cli, bc_run, tmp_path):
-    command = [
-        "export_policy",
-        f"--root_dir={bc_run.root_dir}",
-        "--format=tflite",
-        "--output=policy.tflite",
-    ]
-    assert "--policy=main" in cli(*command, "--policy=sample", status=2).err
-    cli(*command)
-    serve = tflite.open_interpreter(tmp_path / "policy.tflite").get_signature_runner()
-    close(serve(observation=np.float32([[1, 0, 3]]))["action"][0], bc_run.policy()([1, 0, 3]))
+@pytest.mark.parametrize("kind", ["onnx", "tflite"])
+def test_a_random_policy_takes_its_noise_as_an_input(cli, bc_run, kind):
+    flags = (f"--root_dir={bc_run.root_dir}", f"--format={kind}", "--output=policy")
+    assert "noise: float32 [batch, 1]" in cli("export_policy", *flags, "--policy=sample").err
+    seen, noise = np.float32([[1, 0, 3]] * 3), np.float32([[-1], [0], [2]])
+    actions = caller(kind, "policy")(observation=seen, noise=noise)["action"]
+    policy = bc_run.policy(policy="sample")
+    close(actions, policy(seen, noise=noise), 1e-4)
+    close(actions[1], bc_run.policy()(seen[1]), 1e-4)
+    assert actions[0] < actions[1] < actions[2]
+    with pytest.raises(rl.InputError, match="must be 1 finite numbers"):
+        policy(seen, noise=np.zeros((3, 2)))
 
 
 def test_a_folder_that_is_not_an_export_is_never_replaced(cli, bc_run):
@@ -65,9 +69,13 @@ def test_a_folder_that_is_not_an_export_is_never_replaced(cli, bc_run):
 
 
 def test_an_export_that_acts_differently_is_not_kept(cli, bc_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        saved_model, "reload", lambda actor, path: [lambda parts: np.full((16, 1), 2.0)]
-    )
+    def with_an_offset(*arguments, reload=saved_model.reload):
+        step = reload(*arguments).calls[0]
+        return checking.Reloaded(
+            [lambda *given: (f := step(*given)) | {"action": f["action"] + 0.01}]
+        )
+
+    monkeypatch.setattr(saved_model, "reload", with_an_offset)
     assert (
         "not kept"
         in cli("export_policy", f"--root_dir={bc_run.root_dir}", "--output=policy", status=1).err
@@ -76,7 +84,8 @@ def test_an_export_that_acts_differently_is_not_kept(cli, bc_run, tmp_path, monk
 
 
 def test_a_random_policy_counts_its_calls_but_step_is_repeatable(bc_run, tmp_path):
-    saved_model.save(UserPolicy(bc_run.load_agent()[0], bc_run.task, "sample"), tmp_path / "policy")
+    actor = UserPolicy(bc_run.load_agent()[0], bc_run.task, "sample")
+    saved_model.save(Guarded(actor), tmp_path / "policy")
     loaded, seen = tf.saved_model.load(str(tmp_path / "policy")), tf.zeros((1, 3))
     assert (
         len(
@@ -95,14 +104,14 @@ def test_a_random_policy_counts_its_calls_but_step_is_repeatable(bc_run, tmp_pat
 def test_a_stateful_planner_keeps_step_with_the_checkpoint(tmp_path):
     setup = set_up(*case("diffuser_goal")[:2])
     actor = UserPolicy(setup.agent, setup.task)
-    saved_model.save(actor, tmp_path / "policy")
+    saved_model.save(Guarded(actor), tmp_path / "policy")
     loaded, policy = tf.saved_model.load(str(tmp_path / "policy")), LoadedPolicy(actor)
     assert set(loaded.signatures) == {"initial_state", "step"}
     seen, state = (
         dict(
             zip(
                 ("desired_goal", "observation"),
-                checking.probe_observations(setup.task, 2),
+                probe_observations(setup.task, 2),
                 strict=True,
             )
         ),

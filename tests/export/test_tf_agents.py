@@ -8,11 +8,12 @@ import pytest
 import tensorflow as tf
 
 import tf_offrl as rl
+from tests.export.support import check_export
 from tests.support import close, needs_tf_agents, set_up
 from tests.tiny_agents import case
 from tf_offrl.base.tf_agents_import import import_tf_agents
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.export import checking, tf_policy
+from tf_offrl.export import tf_policy
 
 ENVIRONMENT = """
 import gymnasium, numpy as np
@@ -81,9 +82,7 @@ def test_a_driver_runs_a_saved_policy_in_a_new_process(cli, bc_run, monkeypatch)
 @pytest.mark.parametrize("name", ["diffuser_goal", "bc_discrete"])
 def test_stateful_policies_pass_through_policy_saver(name, tmp_path):
     setup = set_up(*case(name)[:2])
-    actor = UserPolicy(setup.agent, setup.task)
-    tf_policy.save(actor, tmp_path / "policy")
-    assert checking.largest_difference(actor, tf_policy.reload(actor, tmp_path / "policy")) < 1e-4
+    check_export(tf_policy, UserPolicy(setup.agent, setup.task), tmp_path / "policy")
 
 
 @needs_tf_agents

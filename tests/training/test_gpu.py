@@ -161,7 +161,7 @@ def test_an_export_is_made_and_checked_on_the_cpu(bc_run, cli, monkeypatch):
     places, check = [], checking.largest_difference
 
     def noting(policy, reloaded):
-        places.extend([tf.zeros(1).device, policy.variables[0].device])
+        places.extend([tf.zeros(1).device, policy.user_policy.variables[0].device])
         return check(policy, reloaded)
 
     monkeypatch.setattr(checking, "largest_difference", noting)

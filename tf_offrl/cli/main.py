@@ -24,7 +24,7 @@ COMMANDS = {
     "collect_data": "record a policy as a Minari dataset",
     "convert_data": "write any readable dataset as a Minari dataset",
     "select_policy": "rank checkpoints without a simulator",
-    "export_policy": "write a policy as a SavedModel, a TFLite model or a TF-Agents policy",
+    "export_policy": "write a policy for TensorFlow, ONNX Runtime, TFLite or TF-Agents",
     "sweep": "train agents x datasets x seeds x bindings",
     "report": "make tables and plots from runs",
 }

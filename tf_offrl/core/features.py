@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import json
 import math
 import re
@@ -86,6 +87,21 @@ class Encoding:
     def names(self) -> tuple[str, ...]:
         return tuple(name for feature in self.features for name in feature.names)
 
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        """For each number of an observation, the index of its feature."""
+        return np.repeat(np.arange(len(self.features)), [f.size for f in self.features])
+
+    @functools.cached_property
+    def is_number(self) -> np.ndarray:
+        """For each number of an observation, whether it is a reading and no category's flag."""
+        return np.array([not feature.categories for feature in self.features])[self.owners]
+
+    @property
+    def sentinels(self) -> np.ndarray:
+        """The numbers that mean no reading."""
+        return np.array([v for v in map(_number, self.missing) if not math.isnan(v)], np.float32)
+
     def is_named(self, observation: Any) -> bool:
         """Whether the observation's own column names should decide what is what."""
         names = column_names(observation)
@@ -133,17 +149,12 @@ class Encoding:
 
     def completed(self, flat: np.ndarray, last: np.ndarray | None) -> np.ndarray:
         """With each missing reading taken from `last`, the observation before, if they are held."""
-        sentinels = np.array([v for v in map(_number, self.missing) if not math.isnan(v)], "f4")
-        sizes = [feature.size for feature in self.features]
-        is_number = np.repeat([not feature.categories for feature in self.features], sizes)
-        absent = np.isnan(flat) | (np.isin(flat, sentinels) & is_number)
+        absent = np.isnan(flat) | (np.isin(flat, self.sentinels) & self.is_number)
         if not absent.any():
             return flat
         if self.hold and last is not None and last.shape == flat.shape:
             return np.where(absent, last, flat)
-        name = np.repeat([feature.name for feature in self.features], sizes)[
-            absent.nonzero()[-1][0]
-        ]
+        name = self.features[self.owners[absent.nonzero()[-1][0]]].name
         reason = ", and there is no earlier one to hold" if self.hold else ""
         raise InputError(f'The column "{name}" has no reading (NaN or a missing value){reason}.')
 

@@ -54,6 +54,15 @@ class Part:
             rows = ops.transpose(ops.reshape(rows, stack), (0, 2, 3, 1, 4))
         return ops.reshape(rows, (-1, *self.image_shape))
 
+    def require_categories(self, rows: np.ndarray) -> None:
+        columns = rows.reshape(len(rows), math.prod(self.shape)).T
+        for column, n, start in zip(columns, self.categories, self.starts, strict=False):
+            if not (known := np.isin(column, np.arange(start, start + n))).all():
+                raise InputError(
+                    f"A discrete observation lies outside {start}..{start + n - 1}: "
+                    f"{self.name or 'it'} is {column[known.argmin()]:g}."
+                )
+
     def pick(self, observation: Any) -> Any:
         for key in self.path:
             observation = observation[key]
@@ -136,13 +145,9 @@ class ObservationLayout:
             rows = np.asarray(array).reshape(len(array), math.prod(part.shape))
             if not part.categories:
                 blocks.append(rows)
+            part.require_categories(rows)
             for column, (n, start) in enumerate(zip(part.categories, part.starts, strict=True)):
-                one_hot = rows[:, column, None] == np.arange(start, start + n)
-                if not one_hot.any(axis=1).all():
-                    raise InputError(
-                        f"A discrete observation lies outside {start}..{start + n - 1}."
-                    )
-                blocks.append(one_hot)
+                blocks.append(rows[:, column, None] == np.arange(start, start + n))
         with np.errstate(over="ignore"):  # Overflow gives inf, which validation reports by row.
             return np.concatenate(blocks, axis=1, dtype=np.float32)
 

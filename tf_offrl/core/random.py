@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base.errors import InputError
 from tf_offrl.core import devices
 
 _PHILOX = 1
@@ -69,6 +70,55 @@ class Key:
         )
         mine = bits[0] if n_replicas == 1 else tf.gather(bits, devices.replica_index())
         return tf.bitwise.bitwise_and(mine, 2**31 - 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class FedKey(Key):
+    """A key for runtimes that cannot draw. Its `seed` is standard normal noise, [batch, size].
+
+    Each draw reads columns of its own. A trace with a known batch size shares them out, in
+    `columns`, which a trace for any batch size can then be given.
+    """
+
+    columns: dict[str, slice] = dataclasses.field(default_factory=dict)
+    turn: Any = 0
+    n_turns: int = 1
+
+    @property
+    def size(self) -> int:
+        """How many columns the draws so far have read."""
+        return max((taken.stop for taken in self.columns.values()), default=0)
+
+    def split(self, n: int) -> list[Key]:
+        return [dataclasses.replace(self, path=f"{self.path}/{branch}") for branch in range(n)]
+
+    def fold(self, index: tf.Tensor, n_turns: int | None = None) -> Key:
+        if n_turns is None:
+            raise InputError("To take its noise as an input, a policy must give fold() n_turns.")
+        turn, path = self.turn * n_turns + tf.cast(index, tf.int32), f"{self.path}/fold"
+        return dataclasses.replace(self, path=path, turn=turn, n_turns=self.n_turns * n_turns)
+
+    def normal(self, shape: Sequence[Any]) -> tf.Tensor:
+        if self.path not in self.columns:
+            sizes = [tf.get_static_value(size, partial=True) for size in shape]
+            if any(size is None for size in sizes):
+                raise InputError("To take its noise as an input, a policy must draw fixed amounts.")
+            width = self.n_turns * int(math.prod(sizes)) // self.seed.shape[0]
+            self.columns[self.path] = slice(self.size, self.size + width)
+        taken = self.columns[self.path]
+        each_turn = (-1, self.n_turns, (taken.stop - taken.start) // self.n_turns)
+        noise = self.seed[:, taken]
+        if self.n_turns > 1:
+            noise = tf.gather(tf.reshape(noise, each_turn), self.turn, axis=1)
+        return tf.reshape(noise, list(shape))
+
+    def uniform(self, shape: Sequence[Any], low: float = 0.0, high: float = 1.0) -> tf.Tensor:
+        share = 0.5 + 0.5 * tf.math.erf(self.normal(shape) * 0.5**0.5)
+        return low + (high - low) * tf.clip_by_value(share, 2.0**-24, 1 - 2.0**-24)
+
+    def integers(self, shape: Sequence[Any], limit: Any) -> tf.Tensor:
+        drawn = tf.cast(self.uniform(shape) * tf.cast(limit, tf.float32), tf.int32)
+        return tf.minimum(drawn, tf.cast(limit, tf.int32) - 1)
 
 
 def shape_of(tensor: tf.Tensor) -> list[Any]:

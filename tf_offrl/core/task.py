@@ -60,6 +60,7 @@ class Task:
     goal_columns: tuple[int, ...] = ()  # Those of the flat observation that form a goal.
     reads_rewards: bool = False  # Whether a policy is told what its last action earned.
     episodes: Episodes | None = None
+    action_counts: tuple[int, ...] = ()  # How often each choice was logged.
 
     @property
     def desired_goal(self) -> slice | None:
@@ -105,4 +106,5 @@ class Task:
             goal_columns=tuple(stored.get("goal_columns", ())),
             reads_rewards=stored.get("reads_rewards", False),
             episodes=Episodes(**stored["episodes"]) if stored.get("episodes") else None,
+            action_counts=tuple(stored.get("action_counts", ())),
         )

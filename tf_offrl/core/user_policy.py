@@ -57,8 +57,18 @@ class UserPolicy:
         parameters: Mapping[str, Any] | None = None,
     ) -> tuple[tf.Tensor, State]:
         """Acts on one float32 batch for each of the task's inputs."""
-        action, state = self._call(self.policy.act, parts, state, key, parameters)
+        action, state = self.act(parts, state, key, parameters)
         return units.action_to_user(self.task.actions, action), state
+
+    def act(
+        self,
+        parts: Sequence[tf.Tensor],
+        state: State,
+        key: Key,
+        parameters: Mapping[str, Any] | None = None,
+    ) -> tuple[tf.Tensor, State]:
+        """`step`, with the action left in the agent's units."""
+        return self._call(self.policy.act, parts, state, key, parameters)
 
     def explain(self, parts: Sequence[tf.Tensor], state: State, key: Key) -> dict[str, tf.Tensor]:
         if self.policy.explain is None:

@@ -49,7 +49,15 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
         goal_columns=settings.choose_goal(dataset.observation_layout),
         reads_rewards=settings.reads_rewards,
         episodes=_describe_episodes(dataset) if settings.needs_episodes else None,
+        action_counts=_count_choices(dataset),
     )
+
+
+def _count_choices(dataset: Dataset) -> tuple[int, ...]:
+    if not (values := dataset.action_layout.values):
+        return ()
+    counts = np.bincount(np.searchsorted(values, dataset.actions), minlength=len(values))
+    return tuple(counts.tolist())
 
 
 def _describe_episodes(dataset: Dataset) -> Episodes:

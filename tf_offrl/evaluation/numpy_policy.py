@@ -12,7 +12,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import State
 from tf_offrl.core.devices import cached
 from tf_offrl.core.goals import goal_rows
-from tf_offrl.core.random import Key
+from tf_offrl.core.random import FedKey, Key
 from tf_offrl.core.task import GOAL, PREVIOUS_REWARD
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.core.xla.program import as_tensor
@@ -27,6 +27,7 @@ class CompiledPolicy:
         self.user_policy = user_policy
         self._jit_compile = jit_compile
         self._by_batch_size: dict[int, Any] = {}
+        self._fed: dict[int, tuple[Any, int]] = {}
 
     def initial_state(self, n: int) -> list[tf.Tensor]:
         return tf.nest.flatten(self.user_policy.policy.initial_state(n))
@@ -49,6 +50,27 @@ class CompiledPolicy:
         if n not in self._by_batch_size:
             self._by_batch_size[n] = self._compile(len(parts))
         action, *state = self._by_batch_size[n](*inputs)
+        return action.numpy(), state
+
+    def step_with_noise(
+        self, parts: Sequence[np.ndarray], state: Sequence[tf.Tensor], noise: Any
+    ) -> tuple[np.ndarray, list[tf.Tensor]]:
+        """`noise` is that of an export, with a row for each observation."""
+        n, inputs = len(parts[0]), [*map(tf.constant, parts), *state]
+        if n not in self._fed:
+            columns: dict[str, slice] = {}
+
+            def step(noise: tf.Tensor, *tensors: tf.Tensor) -> list[tf.Tensor]:
+                key, state = FedKey(noise, columns=columns), self._nested(tensors[len(parts) :])
+                return tf.nest.flatten(self.user_policy.step(tensors[: len(parts)], state, key))
+
+            specs = [tf.TensorSpec((n, None)), *map(tf.TensorSpec.from_tensor, inputs)]
+            function = tf.function(step, autograph=False).get_concrete_function(*specs)
+            self._fed[n] = function, FedKey(noise, columns=columns).size
+        function, size = self._fed[n]
+        if np.size(noise) != n * size or not np.isfinite(noise).all():
+            raise InputError(f"The noise must be {size:,} finite numbers for each observation.")
+        action, *state = function(tf.constant(np.reshape(noise, (n, size)), tf.float32), *inputs)
         return action.numpy(), state
 
     def start(self, seed: int, parameters: Mapping[str, float] | None = None) -> Act:
@@ -112,10 +134,15 @@ class LoadedPolicy:
 
         One that reaches goals needs `goal=`, unless the observation holds a `desired_goal`. One
         that aims at a return needs `previous_reward=` after an episode's first step.
+        `noise=` replaces a random policy's own draws by those that an export was given.
         """
+        noise = extras.pop("noise", None)
         parts, single = self._inputs(observation, action_mask, extras)
-        seed = (self._seed, self._n_calls)
-        action, self._state = self._compiled.step(parts, self._state_for(len(parts[0])), seed)
+        seed, state = (self._seed, self._n_calls), self._state_for(len(parts[0]))
+        if noise is None:
+            action, self._state = self._compiled.step(parts, state, seed)
+        else:
+            action, self._state = self._compiled.step_with_noise(parts, state, noise)
         self._n_calls, self._held = self._n_calls + 1, self._readings
         return action[0] if single else action
 
@@ -207,4 +234,6 @@ class LoadedPolicy:
                 )
             if not np.isfinite(part).all():
                 raise InputError("The observation holds NaN or an infinite value.")
+            if expected.categories:
+                expected.require_categories(part)
         return parts, single

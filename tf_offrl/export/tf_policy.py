@@ -14,7 +14,9 @@ from tf_offrl.core.layouts import ActionLayout, Part, nest
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import PREVIOUS_REWARD, Task
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.export.saved_model import Reloaded
+from tf_offrl.export.checking import Reloaded
+from tf_offrl.export.guards import OUTPUTS, Guarded
+from tf_offrl.export.signatures import Inputs, name_inputs
 from tf_offrl.ops import densities
 
 _PURPOSE = "The TF-Agents bridge"
@@ -26,9 +28,13 @@ def make_tf_policy(
     time_step_spec: Any = None,
     action_spec: Any = None,
     *,
-    with_distribution: bool = True,
+    guarded: Guarded | None = None,
 ) -> Any:
-    """Give an environment's own specs if its dtypes differ from float32 and int64."""
+    """Give an environment's own specs if its dtypes differ from float32 and int64.
+
+    `guarded` makes it a policy to save. That has the guards' flags as its info, and no
+    distribution, with which it would load only beside TensorFlow Probability.
+    """
     base = import_tf_agents("policies.tf_policy", _PURPOSE).TFPolicy
     trajectories = import_tf_agents("trajectories", _PURPOSE)
     specs = import_tf_agents("specs", _PURPOSE)
@@ -63,6 +69,7 @@ def make_tf_policy(
                 specs.from_spec(time_step_spec),
                 action_spec,
                 state_spec or (),
+                {name: tf.TensorSpec((), tf.bool) for name in OUTPUTS[1:]} if guarded else (),
                 automatic_state_reset=False,
             )
             self.weights = user_policy.variables  # PolicySaver finds variables through attributes.
@@ -74,7 +81,12 @@ def make_tf_policy(
         @tf.autograph.experimental.do_not_convert
         def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
             key = Key.at(seed or 0, self.n_calls.assign_add(1) - 1)
-            action, state = user_policy.step(*parts_and_state(time_step, policy_state), key)
+            given, info = (*parts_and_state(time_step, policy_state), key), {}
+            if guarded is None:
+                action, state = user_policy.step(*given)
+            else:
+                info, state = guarded.step(*given)
+                action = info.pop("action")
             shape = tf.concat(
                 [tf.shape(time_step.step_type), tf.constant(action_spec.shape.as_list(), tf.int32)],
                 0,
@@ -82,11 +94,13 @@ def make_tf_policy(
             action = tf.ensure_shape(
                 tf.reshape(action, shape), time_step.step_type.shape + action_spec.shape
             )
-            return trajectories.PolicyStep(tf.cast(action, action_spec.dtype), state or (), ())
+            return trajectories.PolicyStep(
+                tf.cast(action, action_spec.dtype), state or (), info or ()
+            )
 
         @tf.autograph.experimental.do_not_convert
         def _distribution(self, time_step: Any, policy_state: Any) -> Any:
-            if not with_distribution or user_policy.policy.distribution is None:
+            if guarded or user_policy.policy.distribution is None:
                 raise NotImplementedError(f"The policy {user_policy.label} has no density.")
             given = (*parts_and_state(time_step, policy_state), Key.at(0, 0))
             found = user_policy.distribution(*given)
@@ -97,29 +111,32 @@ def make_tf_policy(
     return OfflinePolicy()
 
 
-def save(user_policy: UserPolicy, path: Path) -> None:
-    # A saved distribution would make the model load only beside TensorFlow Probability.
-    policy = make_tf_policy(user_policy, with_distribution=False)
+def save(guarded: Guarded, path: Path) -> Inputs:
+    policy = make_tf_policy(guarded.user_policy, guarded=guarded)
     saver = import_tf_agents("policies.policy_saver", _PURPOSE).PolicySaver(policy)
     saver.save(str(path), tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+    return name_inputs(guarded.inputs)
 
 
-def reload(user_policy: UserPolicy, path: Path) -> list[Reloaded]:
-    restart = import_tf_agents("trajectories", _PURPOSE).restart
-    loaded, inputs = tf.saved_model.load(str(path)), _inputs(user_policy.task)
+def reload(guarded: Guarded, path: Path, inputs: Inputs) -> Reloaded:
+    trajectories = import_tf_agents("trajectories", _PURPOSE)
+    loaded, places = tf.saved_model.load(str(path)), _inputs(guarded.task)
+    taken: list[Any] = []
 
-    def act(parts: Sequence[np.ndarray]) -> np.ndarray:
-        leaves = [
-            (part.path, tf.cast(values, _dtype(part)))
-            for part, values in zip(inputs, parts, strict=True)
-            if part
-        ]
-        n = len(parts[0])
-        return loaded.action(
-            restart(nest(leaves, dict, tuple), n), loaded.get_initial_state(n)
-        ).action.numpy()
+    def act(parts: Sequence[np.ndarray], noise: np.ndarray) -> Any:
+        pairs, n = list(zip(places, parts, strict=True)), len(noise)
+        seen = nest([(p.path, tf.cast(values, _dtype(p))) for p, values in pairs if p], dict, tuple)
+        moment = trajectories.restart(seen, n)
+        if taken:
+            reward = next((values for place, values in pairs if not place), moment.reward)
+            moment = trajectories.transition(seen, tf.constant(reward), tf.ones(n))
+        taken.append(
+            loaded.action(moment, taken[-1].state if taken else loaded.get_initial_state(n))
+        )
+        return {"action": taken[-1].action, **taken[-1].info}
 
-    return [act]
+    # A time step holds images and categories as integers, which cannot be NaN.
+    return Reloaded([act], takes_nan=_dtype(guarded.inputs[0]) == tf.float32)
 
 
 def _inputs(task: Task) -> list[Part | None]:

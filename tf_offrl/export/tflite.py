@@ -4,34 +4,29 @@ import contextlib
 import io
 import tempfile
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
+from tensorflow.lite.python import schema_py_generated as schema
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.export import saved_model
+from tf_offrl.export import lowering, portable, saved_model
+from tf_offrl.export.checking import Reloaded
+from tf_offrl.export.guards import Guarded
+from tf_offrl.export.signatures import Inputs
 
 
-def obstacle(user_policy: UserPolicy) -> str | None:
-    """Why this policy cannot be a TFLite model, if it cannot."""
-    if user_policy.stateful:
-        return "keeps state between steps"
-    if saved_model.is_random(user_policy):
-        return "draws seeded noise, for which TFLite has no built-in operator"
-    return None
-
-
-def save(user_policy: UserPolicy, path: Path) -> None:
+def save(guarded: Guarded, path: Path) -> Inputs:
+    # TFLite cannot always resize a batch that is multiplied by a number of candidates.
+    function, inputs, outputs = portable.trace(guarded, lowering.FOR_TFLITE, draws_by_row=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as source:
-        saved_model.save(user_policy, Path(source))
-        path.write_bytes(_convert(user_policy, source))
+        saved_model.write(tf.Module(), guarded, {"serving_default": function}, Path(source))
+        path.write_bytes(_in_order(_convert(guarded, source), outputs))
+    return inputs
 
 
-def _convert(user_policy: UserPolicy, source: str) -> bytes:
+def _convert(guarded: Guarded, source: str) -> bytes:
     converter = tf.lite.TFLiteConverter.from_saved_model(source, ["serving_default"])
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     try:
@@ -41,19 +36,25 @@ def _convert(user_policy: UserPolicy, source: str) -> bytes:
         raise
     except Exception as error:  # The converter's error class is not public.
         raise InputError(
-            f"The policy {user_policy.label} needs operators that TFLite lacks. "
-            "Use --format=saved_model."
+            f"The policy {guarded.user_policy.label} needs operators that TFLite lacks. "
+            "Use --format=onnx or --format=saved_model."
         ) from error
 
 
-def reload(user_policy: UserPolicy, path: Path) -> list[saved_model.Reloaded]:
+def _in_order(content: bytes, outputs: list[str]) -> bytes:
+    """The converter shuffles the outputs, and programs take the action from the first."""
+    edited = bytearray(content)
+    model = schema.Model.GetRootAs(edited)
+    signature = model.SignatureDefs(0)
+    entries = map(signature.Outputs, range(signature.OutputsLength()))
+    tensors = {entry.Name().decode(): entry.TensorIndex() for entry in entries}
+    model.Subgraphs(signature.SubgraphIndex()).OutputsAsNumpy()[:] = [tensors[n] for n in outputs]
+    return bytes(edited)
+
+
+def reload(guarded: Guarded, path: Path, inputs: Inputs) -> Reloaded:
     runner = open_interpreter(path).get_signature_runner("serving_default")
-    names = saved_model.input_names(user_policy.task)
-
-    def serve(parts: Sequence[np.ndarray]) -> np.ndarray:
-        return runner(**dict(zip(names, parts, strict=True)))["action"]
-
-    return [serve]
+    return portable.reloaded(guarded, inputs, lambda given: runner(**given))
 
 
 def open_interpreter(path: Path) -> Any:

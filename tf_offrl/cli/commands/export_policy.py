@@ -4,14 +4,21 @@ from absl import flags
 
 from tf_offrl.base import console, files
 from tf_offrl.cli import shared_flags
+from tf_offrl.data.formats.tables.roles import listed
 
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_checkpoint(values)
     flags.DEFINE_string("policy", None, "NAME or NAME(setting=3); by default the first.", values)
-    formats = ["saved_model", "tflite", "tf_agents"]
+    formats = ["saved_model", "onnx", "tflite", "tf_agents"]
     flags.DEFINE_enum("format", "saved_model", formats, "What to write.", values)
-    flags.DEFINE_string("output", None, "The folder to write, or for tflite the file.", values)
+    flags.DEFINE_string(
+        "output", None, "The folder to write, or for onnx and tflite the file.", values
+    )
+    flags.DEFINE_list("max_change", [], "The most that an action may move in a step.", values)
+    flags.DEFINE_list(
+        "fallback", [], "The action for invalid input; by default the usual one.", values
+    )
     flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", values)
     shared_flags.define(values, "trust_env_code")
 
@@ -31,6 +38,8 @@ def run(values: flags.FlagValues) -> None:
         checkpoint=values.checkpoint,
         policy=values.policy,
         overwrite=values.overwrite,
+        max_change=values.max_change,
+        fallback=values.fallback,
     )
     console.say(
         f"Exported {described['agent']}'s policy {described['policy']} at step "
@@ -38,15 +47,31 @@ def run(values: flags.FlagValues) -> None:
         "Reloaded, its actions differ from the checkpoint's by at most "
         f"{described['largest_difference']:.1g}."
     )
-    for name, entry in described["inputs"].items():
-        console.say(f"  input   {name}: float32 {['batch', *entry['shape']]}".replace("'", ""))
-    for label, names in (
-        ("columns", described["observation_columns"]),
-        ("action", described["action"]["columns"]),
-    ):
-        if names:
-            console.say(f"  {label:<8}{', '.join(names)}")
-    if described["stateful"]:
-        console.say(
-            "This policy keeps state: call initial_state(n), then step(observation, state, seed)."
-        )
+    action, is_portable = described["action"], values.format in ("onnx", "tflite")
+    lines = [
+        ("input", f"{name}: float32 [{', '.join(map(str, ['batch', *entry['shape']]))}]")
+        for name, entry in described["inputs"].items()
+    ]
+    state = ", next_policy_state" * (is_portable and described["stateful"])
+    fallback = action["labels"][action["fallback"]] if action["labels"] else action["fallback"]
+    lines += [
+        ("outputs", f"action, valid, in_range{state}"),
+        ("columns", listed(described["observation_columns"])),
+        ("action", listed(action["columns"])),
+        ("labels", listed(action["labels"])),
+        ("invalid", f"input gives valid=false and the action {_short(fallback)}"),
+    ]
+    for label, text in lines:
+        if text:
+            console.say(f"  {label:<8}{text}")
+    if described["stateful"] and values.format != "tf_agents":
+        how = "call initial_state(n), then step(observation, state, seed)"
+        if is_portable:
+            how = "start each episode with zeros, then feed next_policy_state back"
+        console.say(f"This policy keeps state: {how}.")
+
+
+def _short(action: object) -> str:
+    if isinstance(action, list):
+        return f"[{listed(list(map(_short, action)), 12)}]"
+    return f"{action:.4g}" if isinstance(action, float) else str(action)

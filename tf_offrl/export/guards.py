@@ -1,0 +1,206 @@
+"""A policy as every export has it: it judges its inputs, and has an action for bad ones."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.base.errors import InputError, suggestion
+from tf_offrl.core import units
+from tf_offrl.core.agent import State
+from tf_offrl.core.features import Encoding
+from tf_offrl.core.layouts import ActionLayout, Part
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import ACTION_MASK, Task
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.export.probes import probe_observations
+
+OUTPUTS = ("action", "valid", "in_range")
+PREVIOUS_ACTION = "previous_action"
+# Of a range's width. New data from the same plant often passes the old extremes a little.
+MARGIN = 0.05
+_LARGEST = float(np.finfo(np.float32).max)
+
+Ranges = tuple[Sequence[float], Sequence[float]]
+
+
+class Guarded:
+    """`ranges` holds the least and the most that training saw of each number but the pixels.
+
+    By default they are the task's. `max_change` and `fallback` are in the user's units, and
+    `fallback` may be a label.
+    """
+
+    def __init__(
+        self,
+        user_policy: UserPolicy,
+        ranges: Ranges | None = None,
+        max_change: Sequence[Any] = (),
+        fallback: Sequence[Any] = (),
+    ) -> None:
+        self.user_policy, self.task = user_policy, user_policy.task
+        seen = self.task.observation_statistics
+        self.ranges = ranges or (seen and (seen.low, seen.high))
+        self.inputs, actions = self.task.inputs, self.task.actions
+        self.max_change = read_max_change(actions, max_change)
+        if self.max_change is not None:
+            self.inputs += (Part((PREVIOUS_ACTION,), actions.shape),)
+        given = read_fallback(actions, fallback)
+        if actions.discrete:
+            # A mask may forbid the fallback, so every choice has a rank.
+            counts = np.array(self.task.action_counts or _own_counts(user_policy), float)
+            counts[[] if given is None else given] = np.inf
+            self._ranks = np.argsort(np.argsort(-counts, kind="stable")).astype(np.float32)
+            self.fallback = actions.choices[self._ranks.argmin()]
+        else:
+            self.fallback = _mean_action(self.task) if given is None else given
+
+    def step(
+        self, parts: Sequence[tf.Tensor], state: State, key: Key, sound: tf.Tensor | None = None
+    ) -> tuple[dict[str, tf.Tensor], State]:
+        """`sound` says in which rows the caller's other inputs are. Bad rows keep their state."""
+        task, n_parts = self.task, len(self.task.observations.parts)
+        usable = list(map(self._is_usable, self.inputs, parts))
+        # Some runtimes turn NaN into a number, and others into an index that is out of bounds.
+        clean = [
+            by_row(rows, values, float(part in task.extra_inputs and part.name == ACTION_MASK))
+            for part, values, rows in zip(self.inputs, parts, usable, strict=True)
+        ]
+        flat = units.flatten_observation(task.observations, clean[:n_parts])
+        checks = [*usable, *_table_checks(task.observations.encoding, flat)]
+        valid = functools.reduce(tf.logical_and, checks if sound is None else [*checks, sound])
+        chosen, following = self.user_policy.act(clean[: len(task.inputs)], state, key)
+        if task.actions.discrete:
+            action, valid = self._choice(chosen, valid, clean[-1] if task.masked else None)
+        else:
+            valid &= is_finite(chosen)
+            action = by_row(valid, units.action_to_user(task.actions, chosen), self.fallback)
+        if self.max_change is not None:
+            least, most = clean[-1] - self.max_change, clean[-1] + self.max_change
+            action = by_row(usable[-1], tf.minimum(tf.maximum(action, least), most), action)
+            following = self.took(following, tf.reshape(action, (-1, task.actions.size)))
+        state = {name: by_row(valid, following[name], state[name]) for name in state}
+        outputs = action, valid, valid & self._is_in_range(flat)
+        return dict(zip(OUTPUTS, outputs, strict=True)), state
+
+    def took(self, state: State, action: tf.Tensor) -> State:
+        """The state if `action`, as a dataset stores it, was taken in place of the policy's."""
+        return self.user_policy.policy.took(state, units.action_to_agent(self.task.actions, action))
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The ranges with their margin."""
+        if self.ranges is None:
+            return None
+        low, high = np.array(self.ranges)
+        slack = MARGIN * (high - low) + 1e-6 * np.maximum(abs(low), abs(high))
+        return low - slack, high + slack
+
+    def _is_usable(self, part: Part, values: tf.Tensor) -> tf.Tensor:
+        rows = tf.reshape(values, (-1, math.prod(part.shape)))
+        if part.categories:
+            first = np.float32(part.starts)
+            last = first + np.float32(part.categories) - 1
+            return tf.reduce_all((rows >= first) & (rows <= last) & (tf.floor(rows) == rows), 1)
+        if part in self.task.extra_inputs and part.name == ACTION_MASK:
+            return tf.reduce_all((rows == 0) | (rows == 1), 1) & tf.reduce_any(rows == 1, 1)
+        return is_finite(rows)
+
+    def _is_in_range(self, flat: tf.Tensor) -> tf.Tensor:
+        layout, limits = self.task.observations, self.limits()
+        rows = tf.reshape(flat, (-1, layout.size))
+        low, high = np.zeros((2, 1 if layout.is_image else layout.size), np.float32)
+        high += 255
+        if not layout.is_image:
+            low[~layout.pixels], high[~layout.pixels] = limits or (-_LARGEST, _LARGEST)
+        return tf.reduce_all((rows >= low) & (rows <= high), 1)
+
+    def _choice(
+        self, index: tf.Tensor, valid: tf.Tensor, mask: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        size, fallback = self.task.actions.size, int(self._ranks.argmin())
+        index = tf.cast(index, tf.int32)
+        if mask is not None:
+            valid &= tf.reduce_sum(tf.one_hot(index, size) * mask, 1) > 0
+            fallback = tf.argmax(mask * (size - self._ranks), 1, tf.int32)
+        return units.action_to_user(self.task.actions, tf.where(valid, index, fallback)), valid
+
+
+def is_finite(values: tf.Tensor) -> tf.Tensor:
+    """For each row of [batch, size]. TFLite has no operator for this, but NaN compares false."""
+    return tf.reduce_all(tf.abs(values) <= _LARGEST, 1)
+
+
+def by_row(rows: tf.Tensor, values: tf.Tensor, otherwise: Any) -> tf.Tensor:
+    return tf.where(tf.reshape(rows, [-1] + [1] * (values.shape.rank - 1)), values, otherwise)
+
+
+def read_max_change(layout: ActionLayout, given: Sequence[Any]) -> np.ndarray | None:
+    if not len(given):
+        return None
+    if layout.discrete:
+        raise InputError("--max_change needs actions that are amounts, and these are choices.")
+    amounts = _amounts(layout, given, "--max_change")
+    if not (amounts > 0).all():
+        raise InputError("--max_change must be above 0.")
+    return amounts
+
+
+def read_fallback(layout: ActionLayout, given: Sequence[Any]) -> Any:
+    """Amounts, or the index of a choice."""
+    if not len(given):
+        return None
+    if layout.discrete:
+        names = [layout.name_of(index) for index in range(layout.size)]
+        text = ",".join(map(str, given))
+        name = f"[{', '.join(map(str.strip, text.split(',')))}]" if layout.switches else text
+        if name not in names:
+            raise InputError(f"--fallback={text} is not a choice. {suggestion(name, names[:50])}")
+        return names.index(name)
+    # It may lie outside the logged actions: the safe setting is often one that was never used.
+    return _amounts(layout, given, "--fallback")
+
+
+def _amounts(layout: ActionLayout, given: Sequence[Any], flag: str) -> np.ndarray:
+    try:
+        amounts = np.broadcast_to(np.array(given, np.float32), layout.size)
+        if np.isfinite(amounts).all():
+            return amounts.reshape(layout.shape).copy()
+    except ValueError:
+        pass
+    raise InputError(
+        f"{flag} needs one finite number, or one for each of the action's {layout.size}, "
+        f"not {','.join(map(str, given))}."
+    )
+
+
+def _mean_action(task: Task) -> np.ndarray:
+    layout = task.actions
+    mean = np.array(task.action_statistics.mean if task.action_statistics else 0.0)
+    action = np.clip(layout.centre + layout.half_width * mean, layout.low, layout.high)
+    return action.astype(np.float32).reshape(layout.shape)
+
+
+def _own_counts(user_policy: UserPolicy) -> tuple[int, ...]:
+    """Runs from 1.0.0 did not count the logged choices, so the policy's own stand in."""
+    parts = probe_observations(user_policy.task, 64)
+    state = user_policy.policy.initial_state(64)
+    chosen = user_policy.act(list(map(tf.constant, parts)), state, Key.at(0, 0))[0]
+    return tuple(np.bincount(chosen, minlength=user_policy.task.actions.size))
+
+
+def _table_checks(encoding: Encoding | None, flat: tf.Tensor) -> list[tf.Tensor]:
+    """No number stands for a missing reading, and each category is exactly one of its kind."""
+    if encoding is None:
+        return []
+    is_number = encoding.is_number
+    checks = [~tf.reduce_any((flat == value) & is_number, 1) for value in encoding.sentinels]
+    if not is_number.all():
+        owners = encoding.owners[~is_number]
+        members = (owners[:, None] == np.unique(owners)).astype(np.float32)
+        flags = tf.gather(flat, np.flatnonzero(~is_number).astype(np.int32), axis=1)
+        checks.append(tf.reduce_all((flags == 0) | (flags == 1), 1))
+        checks.append(tf.reduce_all(tf.matmul(flags, members) == 1, 1))
+    return checks

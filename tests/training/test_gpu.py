@@ -81,7 +81,7 @@ def test_selection(name, cli, as_on_a_gpu):
     rl.train(settings, folder, "run", jit_compile=False)
     assert (
         "the logging policy"
-        in cli("select_policy", "--root_dir=run", "--gin_bindings=FQE.train_steps=5").out
+        in cli("select_policy", "--root_dir=run", "--gin_bindings=Judging.effort=0.001").out
     )
 
 

@@ -34,5 +34,7 @@ def summarize(run: "Run") -> None:
         lines.append(f"Next: {command_line('evaluate', root_dir=run.root_dir, checkpoint='all')}")
     else:
         lines.append("There were no rollouts, so nothing yet says how good the policy is.")
+        if not run.experiment.holdout:
+            lines.append("To call it better than the log, train with --holdout or judge new data.")
         lines.append(f"Next: {command_line('select_policy', root_dir=run.root_dir)}")
     console.say("\n".join(lines))

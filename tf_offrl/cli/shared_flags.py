@@ -8,6 +8,7 @@ from absl import flags
 
 from tf_offrl.base import files, pictures
 from tf_offrl.base.errors import InputError
+from tf_offrl.config import stored_config
 from tf_offrl.runs.directory import RunDirectory
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _EXPERIMENT_FLAGS = {
     "seed": (flags.DEFINE_integer, "Drives weights, batches, noise and resets."),
     "n_eval_episodes": (flags.DEFINE_integer, "Episodes in each evaluation."),
     "n_train": (flags.DEFINE_integer, "Keep random whole episodes, up to this many steps."),
+    "holdout": (flags.DEFINE_float, "Keep this share of the episodes out, to judge on."),
     "total_train_steps": (flags.DEFINE_integer, "Scales every phase, or lengthens a resumed run."),
     "trust_env_code": (
         flags.DEFINE_boolean,
@@ -36,8 +38,21 @@ def define_gin(values: flags.FlagValues, *experiment_flags: str) -> None:
         define(values, name)
 
 
+def inherited_settings(values: flags.FlagValues, *, online: bool = False) -> str:
+    """Those of the run that --init_from names, as gin."""
+    if not values.init_from:
+        return ""
+    parent = RunDirectory(existing_run(values.init_from))
+    trusted = bool(values.trust_env_code)
+    experiment = stored_config.from_json(parent.read_config(), parent.path, trusted=trusted)
+    return stored_config.to_gin(experiment.inheritable() if online else experiment.for_new_data())
+
+
 def define_training(values: flags.FlagValues) -> None:
     define_gin(values, *_EXPERIMENT_FLAGS)
+    flags.DEFINE_string(
+        "init_from", None, "A run to start from; its settings are the defaults.", values
+    )
     flags.DEFINE_boolean("overwrite", False, "Start again in an earlier run's directory.", values)
     flags.DEFINE_boolean("list_settings", False, "Print every setting, and do not train.", values)
 

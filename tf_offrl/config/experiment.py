@@ -12,6 +12,7 @@ from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.data.formats.tables.columns import TableColumns
 
 MAX_SEED = 2**32 - 1
+READING_SETTINGS = ("columns", "ignore_done", "action_low", "action_high")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,11 @@ class Experiment(Settings):
     total_train_steps: int | None = setting(
         None, "Scales every phase to this total.", at_least=1, at_most=fields.MAX_STEPS
     )
+    init_from: str | None = setting(None, "A run whose weights and units this one starts from.")
     n_train: int | None = setting(None, "Keep random whole episodes up to this size.", at_least=1)
+    holdout: float = setting(
+        0.0, "The share of episodes kept out of training, to judge on.", at_least=0, below=1
+    )
     ignore_done: bool = setting(False, "Read every termination as a truncation.")
     action_low: tuple[float, ...] | None = setting(None, "Lower action bounds, one or one each.")
     action_high: tuple[float, ...] | None = setting(None, "Upper action bounds, one or one each.")
@@ -66,6 +71,11 @@ class Experiment(Settings):
                 "The agent must be an algorithm's settings, written tf_offrl.NAME() in Python or "
                 f"@NAME() in gin, not {self.agent!r}. The names are {', '.join(AGENT_MODULES)}."
             )
+        if self.init_from and (self.online or self.strategy == "multi_worker"):
+            raise InputError(
+                "Experiment.init_from is for offline training on one machine. An online run takes "
+                "Online.init_from."
+            )
         for callback in self.callbacks:
             check_callback(callback)
 
@@ -78,8 +88,19 @@ class Experiment(Settings):
     def inheritable(self) -> "Experiment":
         """What a fine-tuning run takes over. A stored run cannot grant trust or name code."""
         return dataclasses.replace(
-            self, root_dir=None, online=None, env_name=None, trust_env_code=False, strategy="auto"
+            self,
+            root_dir=None,
+            online=None,
+            init_from=None,
+            env_name=None,
+            trust_env_code=False,
+            strategy="auto",
         )
+
+    def for_new_data(self) -> "Experiment":
+        """A run from 1.0.0 reads its own data by the old rules, but new data by today's."""
+        columns = dataclasses.replace(self.columns, rules=TableColumns().rules)
+        return dataclasses.replace(self.inheritable(), columns=columns)
 
     def sections(self) -> dict[str, Settings]:
         """Each group of settings, under its gin name."""

@@ -5,7 +5,7 @@ import dataclasses
 import re
 import sys
 import tokenize
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,35 +47,73 @@ def parse_and_flatten(
     base: str = "",
 ) -> tuple[Experiment, str]:
     """Also gives all the statements that counted as one text, for another process to read."""
-    flags = flags or {}
+    with _reading_experiment((), base, files, bindings, flags or {}) as reader:
+        experiment = _build_experiment(reader, online=online)
+        agent = type(experiment.agent).__name__ if experiment.agent else "not chosen"
+        reader.refuse_unused(f"the agent is {agent}")
+        return experiment, "\n".join(reader.statements) + "\n"
+
+
+def parse_sections(
+    sections: Sequence[type],
+    files: Sequence[str],
+    bindings: Sequence[str],
+    *,
+    trusted: bool = False,
+) -> list[Any]:
+    """For a command that has some groups of settings, and no agent."""
+    with _reading(sections, trusted, None) as reader:
+        reader.read_all("", files, bindings)
+        built: list[Any] = [*map(reader.build, sections)]
+        names = " and ".join(section.__name__ for section in sections)
+        reader.refuse_unused(f"this command reads only {names}")
+        return built
+
+
+def parse_overrides(
+    sections: Sequence[type],
+    agents: Collection[str],
+    files: Sequence[str],
+    bindings: Sequence[str],
+    flags: Mapping[str, Any],
+    *,
+    base: str = "",
+) -> tuple[Experiment, list[Any], dict[str, dict[str, Any]]]:
+    """For a command that picks its own `agents`. It also gives what was bound for each of them."""
+    with _reading_experiment(sections, base, files, bindings, flags) as reader:
+        experiment, built = _build_experiment(reader), [*map(reader.build, sections)]  # type: ignore[var-annotated]
+        bound = {name: reader.bound_for(name) for name in agents}
+        reader.refuse_unused(f"the agents are {', '.join(agents)}")
+        return experiment, built, {name: values for name, values in bound.items() if values}
+
+
+@contextlib.contextmanager
+def _reading_experiment(
+    others: Sequence[type],
+    base: str,
+    files: Sequence[str],
+    bindings: Sequence[str],
+    flags: Mapping[str, Any],
+) -> Iterator["_Reader"]:
     trusted = flags.get("Experiment.trust_env_code", any(map(_CONSENT.fullmatch, bindings)))
-    sections: list[type] = [Experiment, *NESTED_SECTIONS.values()]
+    sections = [Experiment, *NESTED_SECTIONS.values(), *others]
     with _reading(sections, trusted, flags.get("Experiment.dataset")) as reader:
         reader.read_all(base, files, bindings)
         for name, value in flags.items():
             selector, parameter = name.split(".")
             reader.bind("", selector, parameter, value, "a flag")
-        nested = {
-            field: reader.build(section)
-            for field, section in NESTED_SECTIONS.items()
-            if online or field != "online"
-        }
-        experiment = reader.build(Experiment, **nested)
-        agent = type(experiment.agent).__name__ if experiment.agent else "not chosen"
-        reader.refuse_unused(f"the agent is {agent}")
-        reader.refuse_foreign_environment(experiment.env_name)
-        return experiment, "\n".join(reader.statements) + "\n"
+        yield reader
 
 
-def parse_section(
-    section: type[_Section], files: Sequence[str], bindings: Sequence[str], *, trusted: bool = False
-) -> _Section:
-    """For a command that has one group of settings, and no agent."""
-    with _reading([section], trusted, None) as reader:
-        reader.read_all("", files, bindings)
-        settings = reader.build(section)
-        reader.refuse_unused(f"this command reads only {section.__name__}")
-        return settings
+def _build_experiment(reader: "_Reader", *, online: bool = False) -> Experiment:
+    nested = {
+        field: reader.build(section)
+        for field, section in NESTED_SECTIONS.items()
+        if online or field != "online"
+    }
+    experiment = reader.build(Experiment, **nested)
+    reader.refuse_foreign_environment(experiment.env_name)
+    return experiment
 
 
 @contextlib.contextmanager
@@ -142,6 +180,10 @@ class _Reader(gin.config.ParserDelegate):
     def build(self, section: type[_Section], **given: Any) -> _Section:
         with _blaming(None):
             return self._names.find(section.__name__, trusted=True).configurable(**given)
+
+    def bound_for(self, name: str) -> dict[str, Any]:
+        with _blaming(None):
+            return gin.get_bindings(self._names.find(name, trusted=True).selector)
 
     def refuse_unused(self, reason: str) -> None:
         for name, place in self._macros_set.items():

@@ -82,14 +82,18 @@ class CriticAgent(Agent):
         """What to change when Q runs away, besides layer norm."""
         return f"Set {type(self.settings).__name__}.clip_targets=True."
 
-    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+    def has_run_away(self, metrics: Mapping[str, Any]) -> bool:
+        """Whether a summary's mean Q lies well outside `value_range`."""
         bounds = self.value_range()
         if "q_mean" not in metrics or bounds is None:
+            return False
+        slack = max(_MARGIN * (bounds[1] - bounds[0]), 1.0)
+        return not bounds[0] - slack <= metrics["q_mean"] <= bounds[1] + slack
+
+    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+        if not self.has_run_away(metrics):
             return []
-        low, high = bounds
-        slack = max(_MARGIN * (high - low), 1.0)
-        if low - slack <= metrics["q_mean"] <= high + slack:
-            return []
+        low, high = self.value_range() or (0, 0)
         remedy = self.runaway_remedy(metrics["q_mean"])
         if not self.settings.critic_layer_norm:
             remedy += f" {type(self.settings).__name__}.critic_layer_norm=True often helps."

@@ -29,20 +29,21 @@ def compiled(function: Callable[..., Any], *, jit_compile: bool = True) -> Any:
 
 
 def cached(function: Callable[..., Any], *, jit_compile: bool = True) -> Callable[..., Any]:
-    """`compiled`, with its compilation kept on disk. Its inputs must keep their first shapes.
+    """`compiled`, with a compilation kept on disk for each set of shapes.
 
-    It takes tensors, and gives a flat list of them.
+    It takes arrays, and gives a flat list of tensors.
     """
-    programs: list[Program] = []
+    programs: dict[tuple[tf.TensorShape, ...], Program] = {}
 
-    def call(*inputs: tf.Tensor) -> list[tf.Tensor]:
+    def call(*arrays: Any) -> list[tf.Tensor]:
+        inputs = [*map(tf.convert_to_tensor, arrays)]
         if tf.config.functions_run_eagerly():
             return tf.nest.flatten(function(*inputs))
-        if not programs:
+        if (shapes := tuple(tensor.shape for tensor in inputs)) not in programs:
             traceable = compiled(function, jit_compile=jit_compile)
             specs = map(tf.TensorSpec.from_tensor, inputs)
-            programs.append(Program(traceable.get_concrete_function(*specs)))
-        return programs[0](inputs)
+            programs[shapes] = Program(traceable.get_concrete_function(*specs))
+        return programs[shapes](inputs)
 
     return call
 

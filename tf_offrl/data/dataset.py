@@ -155,20 +155,28 @@ class Dataset:
     def select(self, episodes: Any) -> "Dataset":
         """The episodes with these indices, in that order."""
         kept = np.asarray(episodes)
-        n_steps = int(self.lengths[kept].sum())
+        return self.stretches(self.starts[kept], self.lengths[kept])
+
+    def stretches(self, firsts: np.ndarray, lengths: np.ndarray) -> "Dataset":
+        """Runs of steps, each within one episode. One that stops before its end is truncated."""
+        kept, n_steps = np.searchsorted(self.starts, firsts, side="right") - 1, int(lengths.sum())
+        reaches_end = firsts + lengths == (self.starts + self.lengths)[kept]
+        returns = self.returns[kept]
+        for index in np.flatnonzero(lengths < self.lengths[kept]):
+            returns[index] = self.rewards[firsts[index] :][: lengths[index]].sum(dtype=float)
         row_bytes = self.observations[0].nbytes + self.actions[0].nbytes + 4
         on_disk = self.on_disk and cache.needs_disk(n_steps * row_bytes, f"{n_steps:,} steps")
-        steps = (self.starts[kept], self.lengths[kept], on_disk)
-        frames = (self.observation_starts[kept], self.lengths[kept] + 1, on_disk)
+        steps = (firsts, lengths, on_disk)
+        frames = (firsts + kept, lengths + 1, on_disk)
         rows = None if self.times is None else _joined(np.arange(self.n_transitions), *steps)
         return dataclasses.replace(
             self,
             observations=_joined(self.observations, *frames),
             actions=_joined(self.actions, *steps),
             rewards=_joined(self.rewards, *steps),
-            lengths=self.lengths[kept],
-            terminated=self.terminated[kept],
-            returns=self.returns[kept],
+            lengths=lengths,
+            terminated=self.terminated[kept] & reaches_end,
+            returns=returns,
             on_disk=on_disk,
             extras={name: _joined(column, *steps) for name, column in self.extras.items()},
             times=None if self.times is None else self.times[rows],

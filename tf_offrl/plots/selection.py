@@ -1,4 +1,4 @@
-"""Candidates' estimated values, beside the logging policy's."""
+"""Candidates' estimated gains, with their intervals."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,23 +9,19 @@ import numpy as np
 from tf_offrl.plots.panels import panels
 
 
-def draw_selection(path: Path, rows: Sequence[Mapping[str, Any]], log: Mapping[str, Any]) -> None:
-    """`rows` is best first. Each has `estimate`, `low`, `high`, `label` and `flagged`."""
+def draw_selection(path: Path, rows: Sequence[Mapping[str, Any]], baseline: str) -> None:
+    """`rows` is best first. Each has `gain`, `gain_low`, `gain_high`, `label` and `set_aside`."""
     rows = rows[::-1]
-    estimates, low, high, flagged = (
-        np.array([row[key] for row in rows]) for key in ("estimate", "low", "high", "flagged")
+    gains, low, high, aside = (
+        np.array([row[key] for row in rows])
+        for key in ("gain", "gain_low", "gain_high", "set_aside")
     )
     with panels(path, 1, size=(9, 1.4 + 0.24 * len(rows))) as (panel,):
-        panel.axvspan(log["low"], log["high"], color="grey", alpha=0.25)
-        panel.axvline(log["estimate"], color="black", linestyle="--", label="the logging policy")
+        panel.axvline(0, color="black", linestyle="--", linewidth=1)
         panel.hlines(range(len(rows)), low, high)
-        for mask, face, label in (
-            (~flagged, "C0", "no warning"),
-            (flagged, "white", "has a warning"),
-        ):
-            if mask.any():
-                places = estimates[mask], np.flatnonzero(mask)
-                panel.scatter(*places, color=face, edgecolor="C0", zorder=3, label=label)
+        for mask, face in ((~aside, "C0"), (aside, "white")):
+            panel.scatter(gains[mask], np.flatnonzero(mask), color=face, edgecolor="C0", zorder=3)
         panel.set_yticks(range(len(rows)), [row["label"][-60:] for row in rows])
-        panel.set_xlabel("estimated discounted value, with the members' range")
-        panel.legend(loc="best")
+        panel.set_ylim(-0.7, len(rows) - 0.3)
+        hollow = "; a hollow one is set aside" * bool(aside.any())
+        panel.set_xlabel(f"gain over {baseline[-60:]}, with its 95% interval{hollow}")

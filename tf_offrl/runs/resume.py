@@ -66,7 +66,8 @@ class Claim:
             return info
         stored = self.directory.read_info()
         kept = {key: stored[key] for key in ("env_spec", "reference_scores") if not info[key]}
-        kept |= {key: stored[key] for key in ("first_train_steps", "run_id") if key in stored}
+        lasting = ("first_train_steps", "run_id", "earlier_sketches", "observation_range")
+        kept |= {key: stored[key] for key in lasting if key in stored}
         warnings = [warning for warning in stored.get("warnings", []) if warning["step"] <= step]
         return info | kept | {"warnings": warnings}
 

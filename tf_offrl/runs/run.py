@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
@@ -18,7 +20,7 @@ from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.runs import checkpoints
 from tf_offrl.runs.directory import Row, RunDirectory, list_steps, read_rows
-from tf_offrl.runs.sources import load_data
+from tf_offrl.runs.sources import load_data, split_source
 from tf_offrl.training.strategies import allow_memory_growth
 
 
@@ -73,7 +75,10 @@ class Run:
     def policy(
         self, checkpoint: int | str = "latest", policy: str | None = None, seed: int = 0
     ) -> LoadedPolicy:
-        return LoadedPolicy(UserPolicy(self.load_agent(checkpoint)[0], self.task, policy), seed)
+        agent, step = self.load_agent(checkpoint)
+        loaded = LoadedPolicy(UserPolicy(agent, self.task, policy), seed)
+        loaded.origin_ = self, step
+        return loaded
 
     @functools.cached_property
     def experiment(self) -> Experiment:
@@ -86,6 +91,19 @@ class Run:
             return Task.from_json(self.info["task"])
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.root_dir / 'run.json'} is damaged: {error!r}") from error
+
+    @property
+    def observation_range(self) -> tuple[Sequence[float], Sequence[float]] | None:
+        """The least and most of each number in its data, and that of any run it started from."""
+        if stored := self.info.get("observation_range"):
+            return stored[0], stored[1]
+        statistics = self.task.observation_statistics
+        return (statistics.low, statistics.high) if statistics else None
+
+    @property
+    def sketches(self) -> list[int]:
+        """Samples of that same data, for `overlap.repeats`."""
+        return [*self.info.get("sketch", ()), *self.info.get("earlier_sketches", ())]
 
     def choose_steps(self, checkpoint: int | str) -> list[int | str]:
         """What `latest`, `all` or a step stands for, each as `restore` takes it."""
@@ -139,16 +157,18 @@ class Run:
             return stored[0], stored[1]
         return recipe.reference_scores
 
-    def load_dataset(self, source: str | None = None) -> Dataset:
-        """The data that the run was trained on, or `source`, read in the same way."""
-        if not (source or self.experiment.dataset) or (not source and not self.info["dataset"]):
+    def load_dataset(self, source: Any = None, *, whole: bool = False) -> Dataset:
+        """The data that the run was trained on, or `source`, read in the same way.
+
+        With `whole`, it includes what `holdout` and `n_train` leave out.
+        """
+        name, given = split_source(source)
+        if source is None and not (self.experiment.dataset and self.info["dataset"]):
             raise InputError(f"{self.root_dir} does not name a dataset. Pass --dataset.")
-        reading = dataclasses.replace(
-            self.experiment,
-            dataset=source or self.experiment.dataset,
-            env_name=None,
-            action_low=None,
-            action_high=None,
-        )
+        changes: dict[str, Any] = dict.fromkeys(["env_name", "action_low", "action_high"])
+        changes |= {"holdout": 0, "n_train": None} if whole else {}
+        changes |= {"ignore_done": False} if isinstance(given, Dataset) else {}
+        changes["dataset"] = self.experiment.dataset if source is None else name
+        reading = dataclasses.replace(self.experiment, **changes)
         step_limit = EnvRecipe(self.info["env_spec"]).step_limit if self.info["env_spec"] else None
-        return matching.fit_to_task(load_data(reading, step_limit=step_limit), self.task)
+        return matching.fit_to_task(load_data(reading, given, step_limit=step_limit), self.task)

@@ -10,7 +10,8 @@ import numpy as np
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment
-from tf_offrl.data import reading
+from tf_offrl.core.task import Task
+from tf_offrl.data import holdout, reading
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.formats import hdf5, minari_root
 from tf_offrl.data.formats.tables.columns import TableColumns
@@ -66,13 +67,15 @@ def find_environment(experiment: Experiment) -> EnvRecipe | None:
     return _own_environment(_read(experiment), experiment)
 
 
-def prepare_data(experiment: Experiment, dataset: Any = None) -> tuple[Dataset, EnvRecipe | None]:
-    """The data to train on, and the environment to evaluate in, if there is one."""
+def prepare_data(
+    experiment: Experiment, dataset: Any = None, task: Task | None = None
+) -> tuple[Dataset, EnvRecipe | None]:
+    """The data to train on, in the layouts of any `task`, and any environment to evaluate in."""
     recipe = _named_environment(experiment)
     dataset = _given_or_read(experiment, dataset, step_limit=recipe.step_limit if recipe else None)
     if recipe is None and experiment.n_eval_episodes:
         recipe = _own_environment(dataset, experiment)
-    return _settled(dataset, recipe, experiment), recipe
+    return _settled(dataset, recipe, experiment, task), recipe
 
 
 def _named_environment(experiment: Experiment) -> EnvRecipe | None:
@@ -93,13 +96,19 @@ def _given_or_read(experiment: Experiment, dataset: Any, **options: Any) -> Data
     return dataset
 
 
-def _settled(dataset: Dataset, recipe: EnvRecipe | None, experiment: Experiment) -> Dataset:
+def _settled(
+    dataset: Dataset, recipe: EnvRecipe | None, experiment: Experiment, task: Task | None = None
+) -> Dataset:
     if recipe is not None:
         with recipe.make() as env:
             dataset = matching.fit_to_environment(dataset, env, recipe.id)
         dataset = _with_environment(dataset, recipe)
     if experiment.action_low is not None or experiment.action_high is not None:
         dataset = _with_bounds(dataset, experiment)
+    if task is not None:
+        dataset = matching.fit_to_task(dataset, task)
+    if experiment.holdout:
+        dataset = holdout.split(dataset, experiment.holdout)[0]
     if experiment.n_train:
         dataset = dataset.subsample(experiment.n_train, experiment.seed)
     return dataset

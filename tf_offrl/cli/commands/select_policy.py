@@ -1,17 +1,21 @@
-"""Ranks checkpoints without a simulator, by fitted Q evaluation."""
+"""Ranks checkpoints without a simulator, and says whether they beat the logging policy."""
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-from tf_offrl.base import console, pictures
+from tf_offrl.base import console, files, pictures
 from tf_offrl.cli import shared_flags
 from tf_offrl.cli.main import command_line
 from tf_offrl.cli.tables import print_table
 from tf_offrl.config import gin_reader
 from tf_offrl.config.experiment import MAX_SEED
-from tf_offrl.evaluation.off_policy.settings import FQE
+from tf_offrl.evaluation.off_policy.settings import FQE, Judging
+
+if TYPE_CHECKING:
+    from tf_offrl.workflows.selection.ranking import Selection
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -19,10 +23,12 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("checkpoint", "all", "Which of each run: all, latest or a step.", values)
     flags.DEFINE_multi_string("policy", [], "Repeatable; by default each run's first.", values)
     flags.DEFINE_string(
-        "dataset", None, "The data to judge on; by default the first run's.", values
+        "dataset", None, "The data to judge on; by default what the first run held out.", values
     )
-    flags.DEFINE_integer("seed", 0, "Drives the critics and the resampling.", 0, MAX_SEED, values)
+    flags.DEFINE_string("baseline", None, "A run to beat, in place of the logging policy.", values)
+    flags.DEFINE_integer("seed", 0, "Drives the fits and the resampling.", 0, MAX_SEED, values)
     flags.DEFINE_string("plot", None, "Where to draw; by default in the first run.", values)
+    flags.DEFINE_string("report", None, "Also write a page, such as report.html.", values)
     shared_flags.define_gin(values)
     shared_flags.define_json(values)
 
@@ -32,55 +38,69 @@ def run(values: flags.FlagValues) -> None:
         shared_flags.existing_run(path)
         for path in dict.fromkeys(shared_flags.required(values, "root_dir"))
     ]
+    rival = values.baseline and shared_flags.existing_run(values.baseline)
     plot = (
         shared_flags.picture_path(values.plot)
         if values.plot
         else pictures.free_path(Path(root_dirs[0], "selection.png"))
     )
-    settings = gin_reader.parse_section(
-        FQE, values.gin_file, values.gin_bindings, trusted=bool(values.trust_env_code)
+    if report := values.report and files.user_path(values.report):
+        pictures.require_replaceable(report)
+    fqe, judging = gin_reader.parse_sections(
+        [FQE, Judging], values.gin_file, values.gin_bindings, trusted=bool(values.trust_env_code)
     )
-    from tf_offrl.workflows.select_policy import save_picture, select
+    from tf_offrl.workflows.selection import entrants, judged_data, page
+    from tf_offrl.workflows.selection.ranking import Selection
 
-    selection = select(
-        [shared_flags.open_run(values, root_dir) for root_dir in root_dirs],
-        settings,
-        checkpoint=values.checkpoint,
-        policies=values.policy,
-        source=values.dataset,
+    runs = [shared_flags.open_run(values, root_dir) for root_dir in root_dirs]
+    selection = Selection(
+        [each for run in runs for each in entrants.of_run(run, values.checkpoint, values.policy)],
+        judged_data.for_runs(runs, values.dataset),
+        fqe,
+        judging,
+        baseline=entrants.of_anything(shared_flags.open_run(values, rival)) if rival else None,
         seed=values.seed,
     )
-    rows, log = selection.rows, selection.log
     if values.json:
-        print(json.dumps([row | {"logging_policy": log["estimate"]} for row in rows]))
+        print(json.dumps(selection.rows))
     else:
-        every = [*rows, log]
-        columns = {
-            "rank": [*map(str, range(1, len(every))), ""],
-            "run": [*(row["root_dir"] for row in rows), "the logging policy"],
-            "step": [*(str(row["step"]) for row in rows), ""],
-            "policy": [*(row["policy"] for row in rows), ""],
-            **{name: [f"{row[name]:.5g}" for row in every] for name in ("estimate", "low", "high")},
-            "gain": [*(f"{row['gain']:+.4g}" for row in rows), ""],
-            "warnings": [
-                ", ".join(warning.partition(":")[0] for warning in warnings)
-                for warnings in (*selection.flags, log["warnings"])
-            ],
-        }
-        print_table(columns, text_columns=("run", "policy", "warnings"))
-    console.say(
-        f"\nEstimates are values at discount {settings.discount:g}, not episode returns. "
-        "Their range "
-        "leaves out any bias that the critics share."
-    )
-    for line in (*selection.verdict, *(f"Rank 1 is {flag}." for flag in selection.flags[0])):
-        console.say(line)
+        _print(selection)
+    best, verdict = selection.rows[0], selection.verdict()
+    console.say("\n".join(["", *selection.method(), "", *verdict]))
     with console.forgiving("No picture was saved"):
-        save_picture(plot, selection)
+        selection.draw(plot)
         console.say(f"Saved {plot}")
-    best = {
-        "root_dir": rows[0]["root_dir"],
-        "checkpoint": rows[0]["step"],
-        "policy": rows[0]["policy"],
+    if report:
+        differences = selection.differences(selection.entrants[0])
+        page.write_page(
+            report, best["verdict"], verdict, {"The candidates": selection}, differences
+        )
+        console.say(f"Saved {report}")
+    if not best["set_aside"]:
+        chosen = {
+            "root_dir": best["root_dir"],
+            "checkpoint": best["step"],
+            "policy": best["policy"],
+        }
+        console.say(f"Next: {command_line('export_policy', **chosen, output='policy')}")
+
+
+def _print(selection: "Selection") -> None:
+    rows = selection.rows
+    columns = {
+        "rank": [*map(str, range(1, len(rows) + 1)), ""],
+        "run": [*(row["root_dir"] for row in rows), "the logging policy"],
+        "step": [*(str(row["step"]) for row in rows), ""],
+        "policy": [*(row["policy"] for row in rows), ""],
+        "estimate": [f"{row['estimate']:.5g}" for row in (*rows, selection.log)],
+        **{
+            title: [*(f"{row[name]:+.4g}" for row in rows), ""]
+            for title, name in (("gain", "gain"), ("from", "gain_low"), ("to", "gain_high"))
+        },
+        "verdict": [*(row["verdict"].replace("_", " ") for row in rows), ""],
+        "warnings": [
+            *(", ".join(w.partition(":")[0] for w in row["warnings"]) for row in rows),
+            "",
+        ],
     }
-    console.say(f"Next: {command_line('export_policy', **best, output='policy')}")
+    print_table(columns, text_columns=("run", "policy", "verdict", "warnings"))

@@ -1,5 +1,7 @@
 """Trains an agent from a dataset. The same command again resumes."""
 
+import os
+
 from absl import flags
 
 from tf_offrl.cli import run_summary, shared_flags
@@ -11,8 +13,10 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    given = shared_flags.given_settings(values)
-    experiment = gin_reader.parse(values.gin_file, values.gin_bindings, given)
+    given, base = shared_flags.given_settings(values), shared_flags.inherited_settings(values)
+    if values.init_from:
+        given["Experiment.init_from"] = os.path.abspath(shared_flags.existing_run(values.init_from))
+    experiment = gin_reader.parse(values.gin_file, values.gin_bindings, given, base=base)
     experiment.require_agent()
     if values.list_settings:
         print(stored_config.to_gin(experiment))

@@ -6,30 +6,24 @@ from absl import flags
 
 from tf_offrl.cli import run_summary, shared_flags
 from tf_offrl.config import gin_reader, stored_config
-from tf_offrl.runs.directory import RunDirectory
 
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_training(values)
-    flags.DEFINE_string(
-        "init_from", None, "A run to fine-tune; its settings are the defaults.", values
-    )
     flags.DEFINE_float(
         "eval_target", None, "Stop when two evaluations in a row reach this.", flag_values=values
     )
 
 
 def run(values: flags.FlagValues) -> None:
-    given, base = shared_flags.given_settings(values), ""
+    given, base = (
+        shared_flags.given_settings(values),
+        shared_flags.inherited_settings(values, online=True),
+    )
     if values.eval_target is not None:
         given["Online.eval_target"] = values.eval_target
     if values.init_from:
         given["Online.init_from"] = os.path.abspath(shared_flags.existing_run(values.init_from))
-        parent = RunDirectory(values.init_from)
-        experiment = stored_config.from_json(
-            parent.read_config(), parent.path, trusted=bool(values.trust_env_code)
-        )
-        base = stored_config.to_gin(experiment.inheritable())
     experiment = gin_reader.parse(
         values.gin_file, values.gin_bindings, given, online=True, base=base
     )

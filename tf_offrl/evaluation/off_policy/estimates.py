@@ -1,189 +1,161 @@
-"""Estimating the values of policies from logged data alone."""
+"""Running the estimators that suit a log on every candidate."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tf_offrl.base import console
-from tf_offrl.base.errors import InputError
-from tf_offrl.base.memory import require_memory
-from tf_offrl.core import units
-from tf_offrl.core.task import Normalization, Task
-from tf_offrl.data import arrays
+from tf_offrl.base.errors import InputError, TrainingError
+from tf_offrl.core.history import History
+from tf_offrl.data import hidden_state
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.statistics import observation_statistics, padded_std
-from tf_offrl.evaluation.off_policy.fqe import ACTIONS_COLUMN, FQEAgent, Problem
-from tf_offrl.evaluation.off_policy.settings import FQE
-from tf_offrl.evaluation.off_policy.support import Neighbourhood
-from tf_offrl.sampling.placement import place
-from tf_offrl.training.learner import Learner
+from tf_offrl.evaluation.off_policy.candidates import Candidate
+from tf_offrl.evaluation.off_policy.clone import Clone
+from tf_offrl.evaluation.off_policy.fqe import FittedQ
+from tf_offrl.evaluation.off_policy.model import Rollouts, WorldModel
+from tf_offrl.evaluation.off_policy.objective import Objective
+from tf_offrl.evaluation.off_policy.settings import ESTIMATORS, FQE, Judging
+from tf_offrl.evaluation.off_policy.support import Support
+from tf_offrl.evaluation.off_policy.view import View
+from tf_offrl.evaluation.off_policy.weighting import Weighting
+from tf_offrl.evaluation.off_policy.weights import Weighted
 
-_DRAWS_A_ROW, _DRAWS_A_START, _MOST_STARTS = 4, 32, 2000
-
-
-@dataclasses.dataclass(frozen=True)
-class Candidate:
-    """`act(observations, draw)` takes flat rows and gives actions, both in the user's units."""
-
-    act: Callable[[np.ndarray, int], np.ndarray]
-    random: bool
+_LONGEST_FOR_FQE = 300  # Beyond this, its errors pile up over more backups than a model's do.
+_WIDE_STATE = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Estimate:
-    """Each member's discounted value, and what should make one doubt them."""
+@dataclasses.dataclass
+class Evidence:
+    """What each estimator found, by candidate. A candidate that it cannot value is missing."""
 
-    values: np.ndarray
-    warnings: list[str]
-
-
-def estimate_values(
-    dataset: Dataset, candidates: Sequence[Candidate], settings: FQE, seed: int = 0
-) -> tuple[list[Estimate], Estimate]:
-    """An estimate for each candidate, and one for the policy that made the log."""
-    if dataset.observation_layout.has_images:
-        raise InputError("Fitted Q evaluation takes vector observations, not images.")
-    logged = dataset.subsample(max(settings.n_train, int(dataset.lengths.max())), seed)
-    dataset = _with_clock(logged, settings.horizon) if settings.horizon else logged
-    statistics, rng = observation_statistics(dataset), np.random.default_rng(seed)
-    task = Task(
-        dataset.observation_layout,
-        dataset.action_layout,
-        Normalization(statistics.mean, padded_std(statistics)),
-    )
-    n_episodes, rewards = dataset.n_episodes, dataset.rewards
-    # After a termination the rewards are 0, so the range must then hold 0.
-    extremes = [rewards.min(), rewards.max(), *[0] * int(dataset.terminated.any())]
-    tail = np.where(dataset.terminated, 0, settings.discount**dataset.lengths).mean()
-    problem = Problem(
-        task,
-        len(candidates),
-        _DRAWS_A_ROW if any(candidate.random for candidate in candidates) else 1,
-        values_log=bool(tail > 0.01 and dataset.lengths.max() > 1),
-        episode_weights=rng.multinomial(
-            n_episodes, np.full(n_episodes, 1 / n_episodes), settings.n_members
-        ),
-        reward_range=(float(min(extremes)), float(max(extremes))),
-    )
-    agent = FQEAgent(settings, problem, rng)
-    starts = np.sort(rng.permutation(n_episodes)[:_MOST_STARTS])
-    actions, first_actions = _draw_actions(agent, logged, candidates, starts)
-    broken = ~np.isfinite(actions).all(axis=(0, 2, 3))
-    actions[:, broken] = 0  # So that one broken candidate does not stop the rest.
-
-    def values() -> np.ndarray:
-        return _start_values(agent, dataset, starts, first_actions)
-
-    strategy = tf.distribute.get_strategy()
-    store = place(dataset, task, agent.phases(), strategy)
-    learner = Learner(agent, store, strategy, seed=seed, derived={ACTIONS_COLUMN: actions})
-    with console.Progress("fitting critics", settings.train_steps, "updates") as progress:
-        _advance(learner, settings.train_steps * 4 // 5, progress)
-        learner.take_metrics()
-        earlier = values()
-        _advance(learner, settings.train_steps, progress)
-    final, outside = values(), learner.take_metrics()["outside"]
-    final[: len(candidates)][broken] = np.nan
-
-    neighbourhood = Neighbourhood(dataset, task, agent.encode, rng)
-    estimates = []
-    for index in range(agent.n_stacked):
-        warnings = _fitting_warnings(
-            agent, final[index].mean(), earlier[index].mean(), outside[index]
-        )
-        if index < len(candidates):
-            warnings += neighbourhood.warnings(actions[:, index, 0])
-        estimates.append(Estimate(final[index], warnings))
-    log = estimates.pop() if problem.values_log else Estimate(_logged_values(dataset, agent), [])
-    return estimates, log
+    view: View
+    objective: Objective
+    unsupported: dict[Candidate, float]
+    unused: dict[str, str]  # Why each other estimator was not used.
+    fqe: dict[Candidate | None, np.ndarray] = dataclasses.field(default_factory=dict)
+    outside: dict[Candidate, float] = dataclasses.field(default_factory=dict)
+    model: dict[Candidate | None, Rollouts] = dataclasses.field(default_factory=dict)
+    unexplained: list[float] = dataclasses.field(default_factory=list)
+    weighting: Weighting | None = None
+    weighted: dict[Candidate, Weighted] = dataclasses.field(default_factory=dict)
 
 
-def _advance(learner: Learner, stop: int, progress: console.Progress) -> None:
-    while learner.step < stop:
-        n_updates = min(100, stop - learner.step)
-        learner.advance(learner.step + n_updates)
-        progress.advance(n_updates)
+def gather(
+    log: Dataset,
+    objective: Objective,
+    candidates: Sequence[Candidate],
+    fqe: FQE,
+    settings: Judging,
+    seed: int,
+) -> Evidence:
+    """In the estimators' results, the key None stands for the logging policy."""
+    require_judgeable(log)
+    log = log.subsample(max(fqe.n_train, int(log.lengths.max())), seed)
+    view = View(log, _history(log, candidates, settings), fqe.n_members, seed)
+    unused = _unused(view, objective, settings)
+    for candidate in candidates:
+        candidate.join(view)
+        if candidate.stateful and "model" in unused:
+            raise InputError(
+                f"{candidate.label} keeps a plan between steps, so only a dynamics model can value "
+                f"it, but {unused['model']}. Leave it out."
+            )
+    layers, n_updates, n_rollouts = _model_sizes(view, objective, settings)
+    needs_propensities = "weighted" not in unused and "propensity" not in log.extras
+    clone = None
+    if "model" not in unused or needs_propensities or log.action_layout.discrete:
+        view.fit(clone := Clone(view, layers[:2], n_updates // 2 + 1))
+    found = Evidence(view, objective, _shares_unsupported(view, clone, candidates), unused)
+    if "model" not in unused:
+        assert clone is not None
+        _play(found, WorldModel(view, objective, layers, n_updates, n_rollouts), clone)
+    stateless = [candidate for candidate in found.unsupported if not candidate.stateful]
+    if "fqe" not in unused and stateless:
+        critics = FittedQ(view, objective, stateless, fqe, settings.effort)
+        found.fqe = dict(zip([*stateless, None], critics.fit(), strict=True))
+        found.outside = dict(zip(stateless, critics.outside, strict=False))
+        if "weighted" not in unused:
+            found.weighting = Weighting(critics, clone if needs_propensities else None, settings)
+            found.weighted = dict(zip(stateless, found.weighting.of_candidates(), strict=True))
+    return found
 
 
-def _with_clock(dataset: Dataset, horizon: int) -> Dataset:
-    """For a task that ends at a fixed step: the critic sees the time, and nothing follows."""
-    if dataset.lengths.max() > horizon:
+def require_judgeable(log: Dataset) -> None:
+    if not log.has_rewards:
         raise InputError(
-            f"FQE.horizon is {horizon}, but an episode has {dataset.lengths.max()} steps."
+            "Policies cannot be judged without rewards. Set TableColumns.reward or reward_formula."
         )
-    steps = arrays.spans(np.zeros_like(dataset.lengths), dataset.lengths + 1)
-    observations = np.column_stack([dataset.observations, steps / horizon]).astype(np.float32)
-    layout = dataset.observation_layout
-    part = dataclasses.replace(
-        layout.parts[0], path=(), shape=observations.shape[1:], categories=(), starts=()
-    )
-    # A format with no final observation keeps one step fewer of an episode that reached the end.
-    reached = dataset.lengths >= min(horizon, max(dataset.lengths.max(), horizon - 1))
-    return dataclasses.replace(
-        dataset,
-        observations=observations,
-        observation_layout=dataclasses.replace(layout, parts=(part,), names=()),
-        terminated=dataset.terminated | reached,
+    if log.observation_layout.has_images:
+        raise InputError("Policies can be judged only on vector observations, not on images.")
+
+
+def _history(log: Dataset, candidates: Sequence[Candidate], settings: Judging) -> History:
+    """All that any candidate sees, and more if the log hides part of its state."""
+    own = settings.frame_stack or (hidden_state.FRAMES if hidden_state.history_helps(log) else 1)
+    return History(
+        max(own, *(candidate.history.frames for candidate in candidates)),
+        own > 1 or any(candidate.history.actions for candidate in candidates),
     )
 
 
-def _draw_actions(
-    agent: FQEAgent, dataset: Dataset, candidates: Sequence[Candidate], starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Drawn once: [rows, candidates, draws, size] everywhere, and with more draws at the starts."""
-    problem, layout = agent.problem, dataset.action_layout
-    shape = (len(dataset.observations), len(candidates), problem.n_draws, layout.size)
-    require_memory(4 * float(np.prod(shape)), "The candidates' actions", "Lower FQE.n_train.")
-    everywhere = arrays.aligned_zeros(shape, np.float32)
-    n_start_draws = 1 if problem.n_draws == 1 else _DRAWS_A_START
-    at_starts = np.zeros((len(starts), agent.n_stacked, n_start_draws, layout.size), np.float32)
+def _unused(view: View, objective: Objective, settings: Judging) -> dict[str, str]:
+    reasons, chosen = {}, settings.estimators
+    if objective.is_one_step:
+        reasons["model"] = "nothing follows a decision"
+    elif view.masks is not None:
+        reasons["model"] = "it cannot predict action masks"
+    elif view.newest(view.is_flag[None]).mean() > 0.5 and not (chosen and "model" in chosen):
+        reasons["model"] = "the observations are mostly categories"
+    elif not chosen and objective.horizon > _LONGEST_FOR_FQE and objective.kind == "return":
+        reasons["fqe"] = "the episodes are too long for it"
+    if not objective.is_short:
+        reasons["weighted"] = "it needs short episodes that truly end"
+    elif not view.task.actions.discrete and view.log.lengths.mean() > 3:
+        reasons["weighted"] = "with continuous actions it needs episodes of a step or three"
+    for name in set(ESTIMATORS) - set(chosen or ESTIMATORS):
+        reasons[name] = "Judging.estimators leaves it out"
+    if "fqe" in reasons:
+        if "model" in reasons:
+            raise InputError(f"The model cannot be used, because {reasons['model']}. Add 'fqe'.")
+        reasons.setdefault("weighted", "it needs FQE's critics")
+    return reasons
 
-    def encoded(actions: np.ndarray) -> np.ndarray:
-        flat = actions.reshape(-1) if layout.discrete else actions.reshape(len(actions), -1)
-        return agent.encode(units.action_to_agent(layout, tf.constant(flat))).numpy()
 
-    first = dataset.observations[dataset.observation_starts[starts]]
-    with console.Progress("drawing actions", len(candidates), "candidates") as progress:
-        for index, candidate in enumerate(candidates):
-            for table, rows, offset in (
-                (everywhere, dataset.observations, 0),
-                (at_starts, first, _DRAWS_A_ROW),
-            ):
-                n_draws = table.shape[2] if candidate.random else 1
-                draws = [encoded(candidate.act(rows, offset + draw)) for draw in range(n_draws)]
-                table[:, index] = np.stack(draws, axis=1)
+def _model_sizes(view: View, objective: Objective, settings: Judging) -> tuple[Any, int, int]:
+    """The layers, updates and rollouts. A small log is not gone over more than 100 times."""
+    is_wide = view.newest(~view.is_flag[None]).sum() >= _WIDE_STATE
+    layers, n_updates = ((128, 128, 128), 8000) if is_wide else ((64, 64), 3000)
+    n_updates = min(n_updates, max(1000, 100 * view.log.n_transitions // 256))
+    n_rollouts = int(np.clip(8000 // objective.horizon, 8, 64))
+    return (
+        settings.model_layers or layers,
+        settings.model_steps or math.ceil(settings.effort * n_updates),
+        settings.n_rollouts or n_rollouts,
+    )
+
+
+def _shares_unsupported(
+    view: View, clone: Clone | None, candidates: Sequence[Candidate]
+) -> dict[Candidate, float]:
+    """Leaves out the broken candidates, so that they do not stop the rest."""
+    support, shares = Support(view, clone), {}
+    for candidate in candidates:
+        if np.isfinite(share := support.unsupported_share(candidate)):
+            shares[candidate] = share
+        else:
+            console.warn(f"{candidate.label} gives actions that are not finite, and is not ranked.")
+    if not shares:
+        raise TrainingError("No candidate has a finite estimate.")
+    return shares
+
+
+def _play(found: Evidence, model: WorldModel, clone: Clone) -> None:
+    found.unexplained = list(found.view.fit(model).take_metrics()["unexplained"])
+    with console.Progress("imagining episodes", len(found.unsupported), "candidates") as progress:
+        found.model[None] = model.play(clone)
+        for candidate in found.unsupported:
+            found.model[candidate] = model.play(candidate)
             progress.advance(1)
-    if problem.values_log:
-        at_starts[:, -1] = encoded(dataset.actions[dataset.starts[starts]])[:, None]
-    return everywhere, at_starts
-
-
-def _start_values(
-    agent: FQEAgent, dataset: Dataset, starts: np.ndarray, actions: np.ndarray
-) -> np.ndarray:
-    """[candidates, members]: Q at the first states, averaged with each member's weights."""
-    first = units.observation_to_agent(
-        agent.problem.task, dataset.observations[dataset.observation_starts[starts]]
-    )
-    draws = [agent.q(agent.target_critics, first, draw) for draw in actions.transpose(2, 1, 0, 3)]
-    weights = agent.problem.episode_weights[:, starts]
-    return (np.mean(draws, axis=0) * weights).sum(axis=-1) / weights.sum(axis=-1)
-
-
-def _logged_values(dataset: Dataset, agent: FQEAgent) -> np.ndarray:
-    steps = arrays.spans(np.zeros_like(dataset.lengths), dataset.lengths)
-    returns = np.add.reduceat(dataset.rewards * agent.settings.discount**steps, dataset.starts)
-    return agent.problem.episode_weights @ returns / dataset.n_episodes
-
-
-def _fitting_warnings(agent: FQEAgent, value: float, earlier: float, outside: float) -> list[str]:
-    warnings = []
-    if outside > 0.01 or agent.is_outside(value):
-        warnings.append("diverging: the critic's targets left the range that the rewards allow")
-    if abs(value - earlier) > 0.02 * max(abs(value), agent.reward_size):
-        warnings.append(
-            "unsettled: the estimate was still moving at the end; raise FQE.train_steps"
-        )
-    return warnings

@@ -1,50 +1,58 @@
 """Whether a policy's actions resemble those that were logged in similar states."""
 
-from collections.abc import Callable
-
 import numpy as np
-import tensorflow as tf
 
-from tf_offrl.core import units
-from tf_offrl.core.task import Task
-from tf_offrl.data.dataset import Dataset
+from tf_offrl.evaluation.off_policy.candidates import Candidate
+from tf_offrl.evaluation.off_policy.clone import Clone
+from tf_offrl.evaluation.off_policy.view import View
 
-_N_ROWS, _N_NEIGHBOURS, _CHUNK = 1000, 10, 100
+MOST_UNSUPPORTED = 0.2
+_N_ROWS, _N_NEIGHBOURS, _CHUNK, _MOST_SEARCHED = 1024, 10, 128, 50_000
+_FAR, _NEAR_ENOUGH = 1.5, 0.05
+_RARE = 0.02
 
 
-class Neighbourhood:
-    """For a sample of rows, the actions logged at the nearest states of other episodes."""
+class Support:
+    """Asks each candidate at one sample of the logged states."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        task: Task,
-        encode: Callable[[tf.Tensor], tf.Tensor],
-        rng: np.random.Generator,
-    ) -> None:
-        episodes = np.repeat(np.arange(dataset.n_episodes), dataset.lengths)
-        positions = np.arange(dataset.n_transitions) + episodes
-        self._usable = dataset.n_transitions - dataset.lengths.max() > _N_NEIGHBOURS
-        if not self._usable:
-            return
-        states = units.observation_to_agent(task, dataset.observations[positions]).numpy()
-        actions = encode(units.action_to_agent(task.actions, tf.constant(dataset.actions))).numpy()
-        rows, squares, nearest = rng.permutation(len(states))[:_N_ROWS], (states**2).sum(axis=1), []
-        for chunk in np.array_split(rows, -(-len(rows) // _CHUNK)):
-            distances = squares - 2 * states[chunk] @ states.T
-            distances[episodes[chunk, None] == episodes] = np.inf
-            nearest.append(np.argpartition(distances, _N_NEIGHBOURS, axis=1)[:, :_N_NEIGHBOURS])
-        self._positions, self._nearby = positions[rows], actions[np.concatenate(nearest)]
-        self._usual = np.percentile(self._distance(actions[rows]), 95)
+    def __init__(self, view: View, clone: Clone | None) -> None:
+        """`clone` is needed for discrete actions."""
+        self._view = view
+        self._steps = np.sort(view.rng().permutation(len(view.actions))[:_N_ROWS])
+        if view.task.actions.discrete:
+            assert clone is not None
+            rare = min(_RARE, 0.1 / view.task.actions.size)
+            self._is_rare = clone.log_probabilities(self._steps) < np.log(rare)
+        else:
+            self._nearby = view.actions[self._neighbours()]
+            usual = np.percentile(self._distances(view.actions[self._steps]), 95)
+            self._far = _FAR * usual + _NEAR_ENOUGH
 
-    def warnings(self, actions: np.ndarray) -> list[str]:
-        """`actions` has a row for each stored observation."""
-        if not self._usable:
-            return ["too few episodes: the range says little, and support was not checked"]
-        share = (self._distance(actions[self._positions]) > self._usual + 1e-6).mean()
-        if share <= 0.2:
-            return []
-        return [f"unsupported: {share:.0%} of its actions are unlike any logged in similar states"]
+    def unsupported_share(self, candidate: Candidate) -> float:
+        """NaN if its actions are not finite."""
+        candidate.load()
+        actions = candidate.actions_at(self._view.positions[self._steps])
+        if self._view.task.actions.discrete:
+            return float(self._is_rare[np.arange(len(actions)), actions].mean())
+        is_finite = np.isfinite(actions).all()
+        return float(np.mean(self._distances(actions) > self._far)) if is_finite else np.nan
 
-    def _distance(self, actions: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(self._nearby - actions[:, None], axis=-1).min(axis=1)
+    def _neighbours(self) -> np.ndarray:
+        """The steps at the nearest states of other blocks."""
+        view = self._view
+        searched = view.rng().permutation(len(view.actions))[:_MOST_SEARCHED]
+        asked, states = (
+            view.newest(view.standardized(view.rows[view.positions[steps]]))
+            for steps in (self._steps, searched)
+        )
+        squares, nearest, n = (states**2).sum(axis=1), [], min(_N_NEIGHBOURS, len(searched))
+        for start in range(0, len(asked), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            distances = squares - 2 * asked[chunk] @ states.T
+            distances[view.block[self._steps[chunk], None] == view.block[searched]] = np.inf
+            nearest.append(np.argpartition(distances, n - 1, axis=1)[:, :n])
+        return searched[np.concatenate(nearest)]
+
+    def _distances(self, actions: np.ndarray) -> np.ndarray:
+        """To the nearest of the neighbours' actions, as a root mean square."""
+        return np.sqrt(((self._nearby - actions[:, None]) ** 2).mean(axis=-1)).min(axis=1)

@@ -1,66 +1,127 @@
-"""The log as candidates see it: each observation with the steps before it, and its mask."""
+"""The log as estimators see it: each observation with the steps before it."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.base.errors import InputError
+from tf_offrl.base import console
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core import units
+from tf_offrl.core.agent import Agent
 from tf_offrl.core.history import History
 from tf_offrl.core.layouts import ObservationLayout, Part
-from tf_offrl.core.random import Key
 from tf_offrl.core.task import ACTION_MASK, Task
-from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.data import arrays, holdout
 from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.statistics import observation_statistics
 from tf_offrl.sampling.derived import stacks_at
+from tf_offrl.sampling.placement import place
+from tf_offrl.training.learner import Learner
+
+WEIGHTS, FOLD = "member_weights", "fold"  # The columns that the view adds.
+_UPDATES_A_CALL = 200
 
 
-class SharedView:
-    """A state that holds all that the policies act on, so that Q(s, a) can describe them."""
+class View:
+    """`rows` has a flat stack for each stored observation, in the user's units.
 
-    def __init__(self, dataset: Dataset, policies: Sequence[UserPolicy]) -> None:
-        self._logged, self._task = dataset, Task(dataset.observation_layout, dataset.action_layout)
-        self._history = History(
-            max(policy.history.frames for policy in policies),
-            any(policy.history.actions for policy in policies),
+    Actions, in the stacks too, are in the agent's units of the log's own layout. Each member sees
+    the log's blocks resampled by its column of `weights`, and at least one member lacks each block.
+    """
+
+    def __init__(self, log: Dataset, history: History, n_members: int, seed: int) -> None:
+        self.log, self.history, self.n_members, self.seed = log, history, n_members, seed
+        self.positions = arrays.spans(log.observation_starts, log.lengths)  # Of each step's row.
+        self.actions = units.action_to_agent(log.action_layout, tf.constant(log.actions)).numpy()
+        self.masks = _masks(log)
+        lengths = holdout.blocks(log)[1]
+        self.n_blocks, self.block = len(lengths), np.repeat(np.arange(len(lengths)), lengths)
+        self.weights = _resampled(self.n_blocks, n_members, self.rng())[self.block]
+        self.rows = _stacked(log, history)
+        layout = ObservationLayout((Part((), self.rows.shape[1:]),))
+        self.task = Task(layout, log.action_layout, masked=self.masks is not None)
+        extras = {**log.extras, WEIGHTS: self.weights, FOLD: (self.block % 2).astype(np.float32)}
+        self.dataset = dataclasses.replace(
+            log, observations=self.rows, observation_layout=layout, extras=extras
         )
-        self._masked = any(policy.task.masked for policy in policies)
-        if self._masked and ACTION_MASK not in dataset.extras:
-            raise InputError("A candidate was trained with action masks, and this data has none.")
-        for policy in policies:
-            bounds = [(a.low, a.high) for a in (policy.task.actions, dataset.action_layout)]
-            if policy.history.actions and bounds[0] != bounds[1]:
-                raise InputError("Runs with stack_actions must share their actions' bounds.")
+        statistics = observation_statistics(self.dataset)
+        self.mean, std = np.array(statistics.mean, "f4"), np.array(statistics.std, "f4")
+        # A rare flag, divided by its spread, would drown the other inputs.
+        self.is_flag = _only_flags(self.rows)
+        self.scale = np.where(self.is_flag | (std < 1e-6 * (1 + abs(self.mean))), 1, std)
 
-    def dataset(self) -> Dataset:
-        logged, n_rows = self._logged, len(self._logged.observations)
-        if logged.observation_layout.has_images or (self._history.frames == 1 and not self._masked):
-            return logged
-        require_memory(8 * n_rows * sum(self._sizes()), "The stacked observations")
-        stacks = stacks_at(logged, self._task, self._history, np.arange(n_rows))
-        blocks = [stack.reshape(n_rows, -1) for stack in stacks]
-        if self._masked:
-            last = logged.starts + logged.lengths
-            finals = logged.extras["next_action_mask"][last - 1]
-            blocks.append(np.insert(logged.extras[ACTION_MASK], last, finals, axis=0))
-        rows = np.concatenate(blocks, axis=1, dtype=np.float32)
-        layout = ObservationLayout((Part((), rows.shape[1:]),))
-        return dataclasses.replace(logged, observations=rows, observation_layout=layout)
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
 
-    def act(self, policy: UserPolicy, rows: tf.Tensor, key: Key) -> tf.Tensor:
-        """The policy's actions, in the user's units, on rows of `dataset()`."""
-        task, own = policy.task, policy.history
-        *frames, past, mask = tf.split(rows, self._sizes(), axis=1)
-        seen = [units.observation_to_agent(task, frame) for frame in frames[-own.frames :]]
-        taken = [past[:, -own.n_actions * task.actions.size :]] if own.actions else []
-        action, _ = policy.on_stacks.act(
-            own.join(task, seen, taken), {}, key, **policy.arguments(mask)
+    def standardized(self, rows: tf.Tensor) -> tf.Tensor:
+        return (rows - self.mean) / self.scale
+
+    def features(self, actions: tf.Tensor) -> tf.Tensor:
+        return units.action_features(self.task.actions, actions)
+
+    def masks_at(self, positions: np.ndarray) -> np.ndarray | None:
+        return None if self.masks is None else self.masks[positions]
+
+    def split(self, rows: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        """The frames of stacks, oldest first, and the actions between them."""
+        frames = [self.log.observation_layout.size] * self.history.frames
+        pieces = tf.split(rows, frames + [self.task.actions.size] * self.history.n_actions, axis=1)
+        return pieces[: len(frames)], pieces[len(frames) :]
+
+    def newest(self, rows: np.ndarray) -> np.ndarray:
+        size, frames = self.log.observation_layout.size, self.history.frames
+        return rows[:, (frames - 1) * size : frames * size]
+
+    def steps_to_start_from(self, from_all_states: bool) -> np.ndarray:
+        return np.arange(self.log.n_transitions) if from_all_states else self.log.starts
+
+    def fit(self, agent: Agent, dataset: Dataset | None = None) -> Learner:
+        """Trains an estimator's one phase on the usual compiled loop."""
+        dataset, strategy, (phase,) = (
+            dataset or self.dataset,
+            tf.distribute.get_strategy(),
+            agent.phases(),
         )
-        return units.action_to_user(task.actions, action)
+        task = dataclasses.replace(self.task, observations=dataset.observation_layout)
+        store = place(dataset, task, [phase], strategy)
+        learner = Learner(agent, store, strategy, seed=self.seed)
+        with console.Progress(phase.name, phase.length, "updates") as progress:
+            while (n_updates := min(_UPDATES_A_CALL, phase.length - learner.step)) > 0:
+                learner.take_metrics()  # So that only the last updates' are left.
+                learner.advance(learner.step + n_updates)
+                progress.advance(n_updates)
+        return learner
 
-    def _sizes(self) -> list[int]:
-        frames, n = [self._task.observations.size] * self._history.frames, self._task.actions.size
-        return [*frames, self._history.n_actions * n, self._masked * n]
+
+def _stacked(log: Dataset, history: History) -> np.ndarray:
+    if history.frames == 1:
+        return log.observations
+    n_rows, task = len(log.observations), Task(log.observation_layout, log.action_layout)
+    width = history.frames * task.observations.size + history.n_actions * task.actions.size
+    require_memory(8 * n_rows * width, "The stacked observations", "Lower FQE.n_train.")
+    stacks = stacks_at(log, task, history, np.arange(n_rows))
+    return np.concatenate([stack.reshape(n_rows, -1) for stack in stacks], axis=1, dtype=np.float32)
+
+
+def _masks(log: Dataset) -> np.ndarray | None:
+    """One for each stored observation. After a termination, everything is allowed."""
+    if ACTION_MASK not in log.extras:
+        return None
+    ends = log.starts + log.lengths
+    finals = log.extras["next_action_mask"][ends - 1] | log.terminated[:, None]
+    return np.insert(log.extras[ACTION_MASK], ends, finals, axis=0)
+
+
+def _only_flags(rows: np.ndarray) -> np.ndarray:
+    sample = rows[:: max(1, len(rows) // 5000)]
+    return ((sample == 0) | (sample == 1)).all(axis=0)
+
+
+def _resampled(n_blocks: int, n_members: int, rng: np.random.Generator) -> np.ndarray:
+    """[blocks, members]: how often each member draws each block."""
+    counts = np.ones((n_blocks, n_members), np.float32)
+    for member in range(n_members * (n_blocks > 1)):
+        offered = np.flatnonzero(np.arange(n_blocks) % n_members != member)
+        counts[:, member] = np.bincount(rng.choice(offered, n_blocks), minlength=n_blocks)
+    return counts

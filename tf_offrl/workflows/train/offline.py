@@ -3,8 +3,10 @@
 import os
 from typing import Any
 
-from tf_offrl.config.experiment import Experiment
+from tf_offrl.base import console
+from tf_offrl.config.experiment import READING_SETTINGS, Experiment
 from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.summary import introduce
 from tf_offrl.runs import resume
 from tf_offrl.runs.run import Run
@@ -12,6 +14,7 @@ from tf_offrl.runs.sources import prepare_data, split_source
 from tf_offrl.training.learner import Learner
 from tf_offrl.workflows.train import multi_worker, run_setup
 from tf_offrl.workflows.train.agent_setup import assemble, begin, choose_devices
+from tf_offrl.workflows.train.parent import copy_weights, inheritance, open_parent, task_on
 
 
 def train(
@@ -29,6 +32,10 @@ def train(
     With several workers, all but the chief return None.
     """
     name, given = split_source(dataset)
+    if settings.get("init_from"):  # The new data is read as that run read its own.
+        parent = Run(settings["init_from"], trust_env_code=bool(settings.get("trust_env_code")))
+        kept = {name: getattr(parent.experiment.for_new_data(), name) for name in READING_SETTINGS}
+        settings = ({} if isinstance(given, Dataset) else kept) | settings
     settings |= {
         "agent": agent,
         "dataset": name,
@@ -45,13 +52,23 @@ def run_offline(
     with resume.claimed(experiment, experiment.dataset or "arrays", overwrite=overwrite) as claim:
         experiment = claim.experiment
         strategy = choose_devices(experiment)
-        dataset, recipe = prepare_data(experiment, dataset)
-        dataset, task = run_setup.settle_task(claim, dataset)
+        parent, inherited = None, {}
+        if experiment.init_from and not claim.resumes:
+            parent = open_parent(experiment.init_from, claim)
+        earlier = parent.task if parent else claim.stored_task() if experiment.init_from else None
+        dataset, recipe = prepare_data(experiment, dataset, earlier)
+        if parent:
+            task, inherited = task_on(dataset, parent), inheritance(parent, dataset)
+        else:
+            dataset, task = run_setup.settle_task(claim, dataset)
         agent, store = assemble(experiment, dataset, task, strategy)
-        if not claim.resumes:
+        if parent:
+            console.say(f"Starting from the weights of {parent.root_dir}, and in its units.")
+            copy_weights(agent, parent)
+        elif not claim.resumes:
             begin(agent, experiment.agent, task)
         learner = Learner(
             agent, store, strategy, seed=experiment.seed, jit_compile=experiment.jit_compile
         )
         introduce(dataset)
-        return run_setup.drive(claim, learner, task, dataset, recipe)
+        return run_setup.drive(claim, learner, task, dataset, recipe, inherited)

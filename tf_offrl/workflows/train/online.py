@@ -12,7 +12,6 @@ from tf_offrl.core.batches import TransitionRequest
 from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.core.task import Task
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.core.variables import assign_all, named_variables
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.envs import recording
@@ -25,8 +24,7 @@ from tf_offrl.sampling.replay import ReplayBuffer
 from tf_offrl.training.online_learner import OnlineLearner
 from tf_offrl.workflows.train import run_setup
 from tf_offrl.workflows.train.agent_setup import begin, choose_devices
-
-_FROZEN_IN_FINE_TUNING = ("normalize_observations", "reward_tune", "reward_shift", "reward_scale")
+from tf_offrl.workflows.train.parent import copy_weights, open_parent
 
 
 def train_online(
@@ -59,17 +57,14 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
     subject = f"{experiment.env_name or experiment.dataset}-online"
     with resume.claimed(experiment, subject, overwrite=overwrite) as claim:
         experiment = claim.experiment
-        trusted = experiment.trust_env_code
-        parent = Run(online.init_from, trust_env_code=trusted) if online.init_from else None
-        if parent and parent.root_dir.samefile(claim.directory.path):
-            raise InputError(f"{parent.root_dir} cannot start from itself. Use another --root_dir.")
+        parent = open_parent(online.init_from, claim) if online.init_from else None
         dataset, recipe, task = _fine_tuning(experiment, parent) if parent else _warm_up(experiment)
         task = claim.task_for(dataset, dataclasses.replace(task, online=True))
         experiment.agent.check_task(task)
         agent = experiment.agent.make_agent(task, experiment.seed)
         phases = _online_phases(agent, experiment.agent, last_only=parent is not None)
         if parent and not claim.resumes:
-            _start_from(agent, parent)
+            copy_weights(agent, parent)
         elif not claim.resumes:
             begin(agent, experiment.agent, task)
         # Offline data stays whole, while a warm-up counts towards the buffer's size.
@@ -107,19 +102,8 @@ def _warm_up(experiment: Experiment) -> tuple[Dataset, EnvRecipe, Task]:
 
 
 def _fine_tuning(experiment: Experiment, parent: Run) -> tuple[Dataset, EnvRecipe, Task]:
-    ours, theirs = experiment.agent, parent.experiment.agent
-    name = type(ours).__name__
-    if type(ours) is not type(theirs):
-        raise InputError(
-            f"{parent.root_dir} holds {type(theirs).__name__}, so {name} cannot start from it."
-        )
     if parent.task.masked:
         raise InputError(f"{parent.root_dir} acts under action masks, which online training lacks.")
-    for field in _FROZEN_IN_FINE_TUNING:
-        if getattr(ours, field) != getattr(theirs, field):
-            raise InputError(
-                f"{name}.{field} cannot change: fine-tuning keeps the run's normalisation."
-            )
     dataset = parent.load_dataset(experiment.dataset)
     recipe = parent.environment(experiment.env_name, trusted=experiment.trust_env_code)
     return dataset, recipe, parent.task
@@ -137,15 +121,3 @@ def _online_phases(agent: Agent, settings: AgentSettings, *, last_only: bool) ->
             f"{type(settings).__name__} cannot learn online: it has no {EXPLORING_POLICY} policy."
         )
     return phases
-
-
-def _start_from(agent: Agent, parent: Run) -> None:
-    """Optimisers start afresh, which restarts their schedules."""
-    trained = named_variables(parent.load_agent()[0], optimizers=False)
-    try:
-        values = {name: variable.numpy() for name, variable in trained.items()}
-        assign_all(named_variables(agent, optimizers=False), values)
-    except ValueError as error:
-        raise InputError(
-            f"The networks of {parent.root_dir} do not fit these settings: {error}."
-        ) from error

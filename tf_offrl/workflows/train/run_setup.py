@@ -14,6 +14,7 @@ from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
+from tf_offrl.data import overlap
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.envs.matching import with_pixels_as_in
@@ -49,10 +50,22 @@ def settle_task(claim: Claim, dataset: Dataset) -> tuple[Dataset, Task]:
 
 
 def drive(
-    claim: Claim, learner: Learner, task: Task, dataset: Dataset | None, recipe: EnvRecipe | None
+    claim: Claim,
+    learner: Learner,
+    task: Task,
+    dataset: Dataset | None,
+    recipe: EnvRecipe | None,
+    inherited: dict[str, Any] | None = None,
 ) -> Run:
+    """`inherited` holds entries for run.json, from the run that this one starts from."""
     experiment, directory = claim.experiment, claim.directory
-    _begin(claim, learner, task, dataset, recipe)
+    _begin(
+        claim,
+        learner,
+        task,
+        dataset,
+        _describe(experiment, task, dataset, recipe) | (inherited or {}),
+    )
     listeners = Listeners(experiment.callbacks)
     try:
         listeners.start(Run(directory.path))
@@ -81,7 +94,7 @@ def drive(
 
 
 def _begin(
-    claim: Claim, learner: Learner, task: Task, dataset: Dataset | None, recipe: EnvRecipe | None
+    claim: Claim, learner: Learner, task: Task, dataset: Dataset | None, info: dict[str, Any]
 ) -> None:
     """Restores or clears what the directory holds, records the run, and says which it was."""
     experiment, directory = claim.experiment, claim.directory
@@ -90,7 +103,7 @@ def _begin(
         earlier = stored_config.from_json(directory.read_config(), directory.path)
         if experiment.agent.train_steps > earlier.agent.train_steps:
             lengthening.announce(earlier, experiment.agent.train_steps, learner.agent, task)
-    info = claim.begin(_describe(experiment, task, dataset, recipe), learner.step)
+    info = claim.begin(info, learner.step)
     if dataset is not None:
         experiment = dataclasses.replace(experiment, dataset=dataset.source)
     files.write_json(directory.path / "run.json", info)  # First, since it shows whose the rest is.
@@ -147,6 +160,7 @@ def _describe(
         "warnings": [],
         "first_train_steps": experiment.agent.train_steps,
         "dataset": described,
+        "sketch": overlap.sketch(dataset) if dataset else [],
         "env_spec": recipe.spec if recipe else dataset.env_spec if dataset else None,
         "reference_scores": scored.reference_scores if scored else None,
         "versions": versions,

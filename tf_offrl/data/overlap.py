@@ -1,0 +1,51 @@
+"""Telling whether other data repeats steps that a run was trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf_offrl.data import arrays
+from tf_offrl.data.dataset import Dataset
+
+_N_KEPT, _N_DOUBLINGS, _MOST_ENTRIES = 64, 5, 2**26
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def sketch(dataset: Dataset) -> list[int]:
+    """The smallest hashes of 32 steps in a row, which are a fair sample of all such stretches."""
+    hashes = np.unique(_hashes(dataset))[:_N_KEPT] if _can_hash(dataset) else np.zeros(0)
+    return hashes.tolist()
+
+
+def repeats(dataset: Dataset, sketched: Sequence[int]) -> bool:
+    """It misses data that repeats a share p of the sketched steps with chance (1 - p)^64."""
+    if not sketched or dataset.observation_layout.has_images:
+        return False
+    return bool(np.isin(_hashes(dataset), np.array(sketched, np.uint64)).any())
+
+
+def _can_hash(dataset: Dataset) -> bool:
+    """Selection refuses images, and very large data is not worth one more pass."""
+    return not dataset.observation_layout.has_images and not (
+        dataset.on_disk or dataset.observations.size > 4 * _MOST_ENTRIES
+    )
+
+
+def _hashes(dataset: Dataset) -> np.ndarray:
+    """Rewards are left out, since another formula makes the steps no newer."""
+    positions = arrays.spans(dataset.observation_starts, dataset.lengths)
+    actions = dataset.actions.reshape(len(positions), -1)
+    width = dataset.observations.shape[1] + actions.shape[1]
+    factors = _mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
+    hashes = np.zeros(len(positions), np.uint64)
+    for block in arrays.blocks(len(positions), width):
+        rows = np.hstack([dataset.observations[positions[block]], actions[block]], dtype="f4") + 0
+        hashes[block] = _mixed(rows.view(np.uint32) @ factors)
+    for shift in 2 ** np.arange(_N_DOUBLINGS):
+        hashes = _mixed(hashes[:-shift]) + hashes[shift:]
+    return _mixed(hashes) >> np.uint64(11)  # Any JSON reader keeps 53 bits.
+
+
+def _mixed(values: np.ndarray) -> np.ndarray:
+    values = (values ^ (values >> np.uint64(31))) * _MIXER
+    return values ^ (values >> np.uint64(29))

@@ -1,0 +1,94 @@
+"""What a policy's value means for a log, given how its episodes end."""
+
+import dataclasses
+import math
+from typing import Literal
+
+import numpy as np
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.data import holdout
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.envs.recipes import EnvRecipe
+from tf_offrl.evaluation.off_policy.settings import FQE
+
+_PLANT_HORIZON, _LONGEST_HORIZON = 200, 2000
+_SHORT = 50  # Over more steps than this, products of probabilities are useless.
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """The rewards of `horizon` steps, each `discount` times the last, summed or averaged.
+
+    A critic cannot count steps unless it has a `clock`. It uses `critic_discount` in their place,
+    which gives the rewards the same total weight.
+    """
+
+    kind: Literal["return", "per_step", "discounted"]
+    horizon: int
+    discount: float
+    critic_discount: float
+    clock: bool = False
+    from_all_states: bool = False
+    is_short: bool = False  # Whether episodes truly end, and soon.
+
+    @classmethod
+    def fitting(cls, dataset: Dataset, settings: FQE) -> "Objective":
+        longest, never_stops = int(dataset.lengths.max()), holdout.never_stops(dataset)
+        if settings.horizon and longest > settings.horizon:
+            raise InputError(
+                f"FQE.horizon is {settings.horizon}, but an episode has {longest} steps."
+            )
+        # A log's last episodes are often unfinished.
+        terminates = dataset.terminated.mean() >= 0.95 and not never_stops
+        is_short = bool(dataset.lengths.mean() <= _SHORT)
+        discount = 1.0 if settings.discount is None else settings.discount
+        kind: Literal["return", "discounted"] = "return" if discount == 1 else "discounted"
+        if settings.horizon:
+            return cls(kind, settings.horizon, discount, discount, clock=True, is_short=is_short)
+        if longest == 1 and (terminates or settings.discount is None):
+            return cls(kind, 1, discount, 0.0, is_short=True)
+        if discount < 1:
+            horizon = min(math.ceil(5 / (1 - discount)), _LONGEST_HORIZON)
+            return cls(kind, horizon, discount, discount, False, never_stops, terminates & is_short)
+        if never_stops:
+            return cls("per_step", _PLANT_HORIZON, 1.0, 1 - 2 / _PLANT_HORIZON, False, True)
+        if terminates:
+            limit = EnvRecipe(dataset.env_spec).step_limit if dataset.env_spec else None
+            horizon = min(max(longest, limit or 0), _LONGEST_HORIZON)
+            return cls(kind, horizon, 1.0, 1.0, is_short=is_short)
+        if longest <= _SHORT:
+            return cls(kind, longest, 1.0, 1.0, clock=True, is_short=True)
+        horizon = min(longest, _LONGEST_HORIZON)
+        return cls(kind, horizon, 1.0, 1 - 1 / horizon)
+
+    @property
+    def is_one_step(self) -> bool:
+        return self.horizon == 1
+
+    def describe(self) -> str:
+        if self.is_one_step:
+            return "the reward of one decision"
+        if self.kind == "per_step":
+            return f"the mean reward a step, over {self.horizon} steps from any logged state"
+        if self.kind == "return":
+            return f"the return of an episode of up to {self.horizon:,} steps"
+        start = "any logged state" if self.from_all_states else "an episode's start"
+        return f"the rewards from {start}, discounted by {self.discount:g} a step"
+
+    def counted_steps(self, dataset: Dataset) -> float:
+        """About how many of the log's rewards add up to one value."""
+        if self.kind == "per_step":
+            return 1.0
+        ending = dataset.terminated.sum() / dataset.n_transitions
+        return min(self.horizon, 1 / max(1 - self.discount * (1 - ending), 1e-9))
+
+    def logged(self, dataset: Dataset, weights: np.ndarray) -> np.ndarray | None:
+        """What the log itself earned, under each column of weights, if it shows that."""
+        if self.kind == "per_step":
+            return dataset.rewards @ weights / weights.sum(axis=0)
+        is_whole = dataset.terminated | (dataset.lengths >= self.horizon - 1)
+        counted = weights[dataset.starts] * is_whole[:, None]
+        if self.kind == "discounted" or not counted.sum(axis=0).all():
+            return None
+        return dataset.returns @ counted / counted.sum(axis=0)

@@ -1,0 +1,1 @@
+"""Judging and ranking policies without a simulator."""

@@ -1,0 +1,33 @@
+"""Judging candidates from Python."""
+
+from typing import Any
+
+from tf_offrl.evaluation.off_policy.settings import FQE, Judging
+from tf_offrl.workflows.selection import entrants, judged_data
+from tf_offrl.workflows.selection.ranking import Selection
+
+
+def estimate(
+    candidates: Any,
+    dataset: Any = None,
+    *,
+    baseline: Any = None,
+    fqe: FQE | None = None,
+    judging: Judging | None = None,
+    seed: int = 0,
+) -> list[dict[str, Any]]:
+    """The rows of `select_policy --json`, best first. `candidate` is each one's place in the list.
+
+    A candidate, or the `baseline`, is a run, a loaded policy, or a function from a batch of
+    observations to a batch of actions. `dataset` is anything that `load_dataset` takes, and by
+    default the first run's. If the runs were trained on it with a holdout, only that is judged.
+    """
+    given = list(candidates) if isinstance(candidates, list | tuple) else [candidates]
+    offered = [*map(entrants.of_anything, given)]
+    rival = None if baseline is None else entrants.of_anything(baseline)
+    data = judged_data.for_runs([entrant.run for entrant in offered if entrant.run], dataset)
+    found = Selection(offered, data, fqe or FQE(), judging or Judging(), baseline=rival, seed=seed)
+    return [
+        row | {"candidate": offered.index(entrant)}
+        for row, entrant in zip(found.rows, found.entrants, strict=True)
+    ]

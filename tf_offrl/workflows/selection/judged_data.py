@@ -1,0 +1,84 @@
+"""Which rows to judge runs on, and which of the runs have already seen them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError
+from tf_offrl.data import holdout, overlap
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.runs.run import Run
+from tf_offrl.runs.sources import load_dataset
+
+
+@dataclasses.dataclass(frozen=True)
+class JudgedData:
+    """`part` is `whole`, or what was held out of it."""
+
+    whole: Dataset
+    part: Dataset
+    seen_by: Sequence[Run] = ()
+
+    def describe(self) -> str:
+        size = f"{self.part.n_transitions:,} steps in {self.part.n_episodes:,} episodes"
+        return size if self.part is self.whole else f"{size}, held out of training"
+
+
+def for_runs(runs: Sequence[Run], source: Any = None) -> JudgedData:
+    """`source` is read as the first run read its own data, which is the default.
+
+    If runs were trained on it with a holdout, only the rows that all of those lacked are judged.
+    """
+    if not runs and source is None:
+        raise InputError("Functions can be judged only on a dataset that you pass.")
+    whole = runs[0].load_dataset(source, whole=True) if runs else load_dataset(source)
+    given = whole.source if source is None else source
+    readings = [_as_read_by(run, whole, given) for run in runs]
+    are_own = [*map(_is_own, runs, readings)]
+    if source is None and not all(are_own):
+        console.warn(f"Not every run was trained on what {given} holds now. All are judged on it.")
+    shares = [run.experiment.holdout * is_own for run, is_own in zip(runs, are_own, strict=True)]
+    share = min(filter(None, shares), default=0)
+    seen_by = []
+    for run, reading, is_own in zip(runs, readings, are_own, strict=True):
+        if is_own:
+            is_seen = not run.experiment.holdout or not np.array_equal(
+                reading.lengths, whole.lengths
+            )
+        else:  # Release 1.0.0 kept no sketch to tell by.
+            trained_on = (run.info["dataset"] or {}).get("source", "")
+            is_seen = "sketch" not in run.info and trained_on == whole.source
+        if is_seen or has_repeats(run, _held(reading, share), is_held_out=is_own):
+            seen_by.append(run)
+    return JudgedData(whole, _held(whole, share), seen_by)
+
+
+def has_repeats(run: Run, dataset: Dataset, *, is_held_out: bool) -> bool:
+    """Data that the run held out may still have trained the run that it started from."""
+    sketches = run.info.get("earlier_sketches", ()) if is_held_out else run.sketches
+    return overlap.repeats(dataset, sketches)
+
+
+def _held(dataset: Dataset, share: float) -> Dataset:
+    return holdout.split(dataset, share)[1] if share else dataset
+
+
+def _as_read_by(run: Run, whole: Dataset, source: Any) -> Dataset:
+    """Runs may take other columns, or another reward, from the same rows."""
+    if _is_own(run, whole) or isinstance(source, Dataset):
+        return whole
+    return run.load_dataset(source, whole=True)
+
+
+def _is_own(run: Run, dataset: Dataset) -> bool:
+    stored, experiment = run.info["dataset"] or {}, run.experiment
+    if dataset.fingerprint in (stored.get("fingerprint"), stored.get("whole_fingerprint")):
+        return True
+    # Release 1.0.0 kept only a subsample's fingerprint.
+    if not experiment.n_train or "whole_fingerprint" in stored:
+        return False
+    subsample = dataset.subsample(max(experiment.n_train, dataset.lengths.min()), experiment.seed)
+    return subsample.fingerprint == stored.get("fingerprint")

@@ -1,29 +1,27 @@
 """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024): logs of any size, and any policy's exact value.
 
 It reads the tables of the MIT-licensed package: pip install --no-deps icu-sepsis==2.0.1
-Usage: python benchmarks/icu_sepsis.py [--seeds 0 1 2] [agent ...]
+Usage: python -m benchmarks.testbed.icu_sepsis [--seeds 10 11 12] [GIN_FILE]
 """
 
 import argparse
 import dataclasses
 import importlib.metadata
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 from gymnasium import spaces
 
 import tf_offrl
+from tf_offrl.config import gin_reader
 
 N_STATES, SURVIVAL = 713, 714  # The states after these are the endings.
 
 
 class Sepsis:
-    """An action is allowed where the package calls it admissible, or the clinicians ever take it."""
+    """An action is allowed where the package calls it admissible, or the clinicians take it."""
 
     def __init__(self) -> None:
         assets = Path(
@@ -71,34 +69,25 @@ class Sepsis:
         }
         return dataclasses.replace(dataset, extras=extras)
 
-    def probabilities(self, policy: Any, *, draws: bool) -> np.ndarray:
+    def probabilities(self, policy: Any) -> np.ndarray:
         states = np.arange(N_STATES)
-        if draws:
+        if policy.label == "sample":
             return policy.distribution(states, self.allowed).probs_parameter().numpy()
         return np.eye(self.allowed.shape[1])[policy(states, self.allowed)]
 
 
 def main() -> None:
-    from tf_offrl.config import gin_reader
-
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agents", nargs="*", default=["spibb", "discrete_iql", "discrete_bcq"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--gin_bindings", action="append", default=[])
+    parser.add_argument("gin_file", nargs="?", default="tasks/icu_sepsis/discrete_bcq.gin")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[10, 11, 12])
     options, task = parser.parse_args(), Sepsis()
+    settings = gin_reader.parse([options.gin_file]).agent
     print(f"clinicians: {task.value(task.clinicians):.4f}")
     for seed in options.seeds:
-        dataset = task.log(20_000, seed)
-        for name in options.agents:
-            settings = gin_reader.parse(
-                [f"tasks/icu_sepsis/{name}.gin"], options.gin_bindings
-            ).agent
-            with tempfile.TemporaryDirectory() as folder:
-                policy = tf_offrl.train(settings, dataset, folder, seed=seed).policy()
-            found = task.probabilities(policy, draws=policy.label == "sample")
-            print(
-                f"{name}, seed {seed}: {task.value(found):.4f}, forbidden {found[~task.allowed].sum():g}"
-            )
+        with tempfile.TemporaryDirectory() as folder:
+            run = tf_offrl.train(settings, task.log(20_000, seed), folder, seed=seed)
+            found = task.probabilities(run.policy())
+        print(f"seed {seed}: {task.value(found):.4f}, forbidden {found[~task.allowed].sum():g}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Writes heater.csv: a room heated by an operator who overshoots and undershoots."""
+"""Writes logs of a room, heated by an operator who overshoots and undershoots.
+
+heater.csv has 200 days, and colder.csv has the 100 colder days that follow.
+"""
 
 import csv
 from pathlib import Path
@@ -14,13 +17,13 @@ def step(room: float, outside: float, power: float) -> tuple[float, float]:
     return room, -abs(room - COMFORTABLE) - 0.002 * power
 
 
-def main(path: Path = Path("heater.csv")) -> None:
-    rng = np.random.default_rng(0)
+def main(path: Path, days: range = range(200), coldest: float = -5) -> None:
+    rng = np.random.default_rng(days.start)
     with path.open("w", newline="") as file:
         log = csv.writer(file)
         log.writerow(["Day", "Minute", "Room (C)", "Outside (C)", "Power (%)", "Reward"])
-        for day in range(200):
-            room, outside = rng.uniform(12, 26), rng.uniform(-5, 12)
+        for day in days:
+            room, outside = rng.uniform(12, 26), rng.uniform(coldest, coldest + 17)
             for minute in range(0, 1000, 10):
                 power = float(np.clip(rng.normal(45 + 2 * (COMFORTABLE - room), 30), 0, 100))
                 following, reward = step(room, outside, power)
@@ -31,4 +34,5 @@ def main(path: Path = Path("heater.csv")) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(Path("heater.csv"))
+    main(Path("colder.csv"), range(200, 300), coldest=-14)

@@ -17,6 +17,7 @@ from tf_offrl.base import console
 from tf_offrl.base.errors import InputError, TrainingError, suggestion
 
 COMMANDS = {
+    "improve": "go from a log to a judged, exported policy",
     "train_offline": "train from a dataset; the same command again resumes",
     "evaluate": "roll out a run's checkpoints",
     "inspect_data": "describe and check a dataset",

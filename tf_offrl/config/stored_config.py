@@ -14,7 +14,7 @@ from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.base import keras_objects
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import consent
-from tf_offrl.config.experiment import NESTED_SECTIONS, Experiment
+from tf_offrl.config.experiment import NESTED_SECTIONS, READING_SETTINGS, Experiment
 from tf_offrl.core.agent_settings import AgentSettings
 
 
@@ -40,6 +40,16 @@ def to_gin(experiment: Experiment) -> str:
                 )
         lines.append("")
     return "\n".join(lines)
+
+
+def reading_to_gin(experiment: Experiment) -> str:
+    """Only the settings that say how its data is read."""
+    names = [f"Experiment.{name}" for name in READING_SETTINGS]
+    return "".join(
+        f"{name} = {value!r}\n"
+        for name, value in experiment.flat_values().items()
+        if name in names or name.startswith("TableColumns.")
+    )
 
 
 def to_json(experiment: Experiment) -> dict[str, Any]:

@@ -38,13 +38,23 @@ def is_finished(job: Job) -> bool:
         return False
 
 
-def run_locally(jobs: Sequence[Job], n_workers: int | None) -> Generator[Outcome, None, None]:
+def count_workers(asked: int | None = None) -> int:
     """By default a worker for each GPU, or without GPUs, for each core."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    gpus = _visible_gpus()
-    n_workers = max(1, min(n_workers or len(gpus) or cores, len(jobs)))
+    return asked or len(_visible_gpus()) or _count_cores()
+
+
+def _count_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def run_locally(
+    jobs: Sequence[Job], n_workers: int | None, seconds: float | None = None
+) -> Generator[Outcome, None, None]:
+    """After `seconds`, the runs that are under way are saved, and the rest are not started."""
+    cores, gpus = _count_cores(), _visible_gpus()
+    n_workers = max(1, min(count_workers(n_workers), len(jobs)))
     slots: queue.Queue[str | None] = queue.Queue()
     for index in range(n_workers):
         slots.put(gpus[index % len(gpus)] if gpus else None)
@@ -57,13 +67,16 @@ def run_locally(jobs: Sequence[Job], n_workers: int | None) -> Generator[Outcome
             slots.put(gpu)
 
     pool = concurrent.futures.ThreadPoolExecutor(n_workers)
+    futures = [pool.submit(work, job) for job in jobs]
     try:
-        for future in concurrent.futures.as_completed([pool.submit(work, job) for job in jobs]):
-            yield future.result()
+        with contextlib.suppress(TimeoutError):
+            for future in concurrent.futures.as_completed(futures, seconds):
+                yield future.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for worker in list(_running):
             worker.terminate()  # It saves a checkpoint first.
+    pool.shutdown()
 
 
 def run_on_ray(jobs: Sequence[Job], address: str) -> Generator[Outcome, None, None]:

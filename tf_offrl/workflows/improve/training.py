@@ -1,0 +1,153 @@
+"""Training the ladder's runs on the sweep's workers, within the time allowed."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tf_offrl.base import console
+from tf_offrl.base.errors import InputError, TrainingError
+from tf_offrl.callbacks import Callback
+from tf_offrl.config import stored_config
+from tf_offrl.config.experiment import Checkpoints, Experiment
+from tf_offrl.data.dataset import Dataset
+from tf_offrl.runs.directory import RunDirectory, read_rows
+from tf_offrl.runs.run import Run
+from tf_offrl.workflows.improve import ladder
+from tf_offrl.workflows.improve.folder import Folder
+from tf_offrl.workflows.improve.ladder import Rung
+from tf_offrl.workflows.sweep import workers
+from tf_offrl.workflows.sweep.plan import Job
+from tf_offrl.workflows.train.offline import run_offline
+
+_CLONE_UPDATES_A_MINUTE = 4000
+
+
+class _Deadline(Callback):
+    def __init__(self, moment: float) -> None:
+        self._moment = moment
+
+    def on_summary(self, step: int, metrics: Any) -> bool:
+        return time.monotonic() > self._moment
+
+
+class Trainer:
+    """`in_memory` is data that other processes cannot read, so its runs take turns in this one."""
+
+    def __init__(self, shared: Experiment, folder: Folder, in_memory: Dataset | None) -> None:
+        self._shared, self._folder, self._in_memory = shared, folder, in_memory
+
+    def train(self, rungs: Sequence[Rung], minutes: float, deadline: float) -> dict[Rung, Run]:
+        """The clones go first, and their speed here says how long the others may be."""
+        clones, others = ([r for r in rungs if r.is_clone == wanted] for wanted in (True, False))
+        most = max(1, int(_CLONE_UPDATES_A_MINUTE * minutes))
+        lengths = self._folder.record.get("lengths") or {
+            rung.name: rung.agent.train_steps
+            if rung.is_fixed
+            else min(rung.agent.train_steps, most)
+            for rung in clones
+        }
+        self._folder.note(lengths=lengths)
+        runs = self._train(clones, lengths, None)
+        if not runs:
+            raise TrainingError("The clone could not be trained, so there is nothing to judge by.")
+        if len(lengths) == len(clones):
+            rate = statistics.median(row["steps_per_second"] for row in runs[clones[0]].metrics)
+            n_workers = 1 if self._in_memory else workers.count_workers()
+            lengths |= ladder.lengths_within(others, deadline - time.monotonic(), n_workers, rate)
+            self._folder.note(lengths=lengths)
+        if skipped := [rung.name for rung in others if rung.name not in lengths]:
+            console.warn(f"There is no time for {', '.join(skipped)}. Raise --minutes to try them.")
+        if self._folder.record.get("trained"):  # What the deadline cut short stays so.
+            return runs | self._opened(others)
+        # However late it is, something must be tried.
+        deadline = max(deadline, time.monotonic() + 45) + 6 * minutes
+        runs |= self._train([rung for rung in others if rung.name in lengths], lengths, deadline)
+        self._folder.note(trained=True)
+        return runs
+
+    def _train(
+        self, rungs: Sequence[Rung], lengths: dict[str, int], deadline: float | None
+    ) -> dict[Rung, Run]:
+        experiments = {self._job(rung, lengths[rung.name]): rung for rung in rungs}
+        workers.write_manifest(self._folder.candidates, list(experiments))
+        missing = {job: rung for job, rung in experiments.items() if not workers.is_finished(job)}
+        if missing:
+            listed = ", ".join(f"{r.name} ({lengths[r.name]:,} updates)" for r in missing.values())
+            console.say(f"Training {listed}")
+        if self._in_memory is None:
+            self._on_workers(
+                list(missing), sum(lengths[r.name] for r in missing.values()), deadline
+            )
+        for rung in missing.values() if self._in_memory else ():
+            self._here(self._experiment(rung, lengths[rung.name]), deadline)
+        return self._opened(rungs)
+
+    def _opened(self, rungs: Sequence[Rung]) -> dict[Rung, Run]:
+        places = {rung: RunDirectory(self._folder.candidates / self._name(rung)) for rung in rungs}
+        return {
+            rung: Run(place.path, trust_env_code=self._shared.trust_env_code)
+            for rung, place in places.items()
+            if place.has_checkpoints
+        }
+
+    def _name(self, rung: Rung) -> str:
+        return f"{rung.name}/seed{self._shared.seed}"
+
+    def _experiment(self, rung: Rung, length: int) -> Experiment:
+        """Each is judged halfway too, since a bold agent may be at its best before the end."""
+        return dataclasses.replace(
+            self._shared,
+            agent=rung.agent.with_total_steps(length),
+            root_dir=str(self._folder.candidates / self._name(rung)),
+            init_from=self._shared.init_from if rung.continues else None,
+            save_freq=length if rung.is_clone else -(-length // 2),
+            summary_freq=min(self._shared.summary_freq, -(-length // 8)),
+            checkpoints=Checkpoints(keep=None),
+        )
+
+    def _job(self, rung: Rung, length: int) -> Job:
+        name, config = self._name(rung), stored_config.to_gin(self._experiment(rung, length))
+        return Job(name, self._folder.candidates.absolute() / name, config)
+
+    def _on_workers(self, jobs: Sequence[Job], total: int, deadline: float | None) -> None:
+        seconds = deadline and deadline - time.monotonic()
+        with (
+            concurrent.futures.ThreadPoolExecutor(1) as waiter,
+            console.Progress("training", total, "updates", done := _updates_done(jobs)) as progress,
+            contextlib.closing(workers.run_locally(jobs, None, seconds)) as outcomes,
+        ):
+            is_over = False
+
+            def watch(shown: int) -> None:
+                while not is_over:
+                    time.sleep(1)
+                    progress.advance(-shown + (shown := _updates_done(jobs)))
+
+            waiter.submit(watch, done)
+            try:
+                failures = dict(outcomes)
+            finally:
+                is_over = True
+        for job in jobs:
+            if failure := failures.get(job, "it ran out of time, and is judged as far as it came"):
+                console.warn(f"{job.name}: {failure}")
+
+    def _here(self, experiment: Experiment, deadline: float | None) -> None:
+        if deadline and time.monotonic() > deadline:
+            return console.warn(f"{experiment.root_dir}: there is no time left for it.")
+        callbacks = (_Deadline(deadline),) if deadline else ()
+        try:
+            read = dataclasses.replace(experiment, callbacks=callbacks, ignore_done=False)
+            run_offline(read, self._in_memory)
+        except (InputError, TrainingError) as error:
+            console.warn(f"{experiment.root_dir}: {error}")
+        return None
+
+
+def _updates_done(jobs: Sequence[Job]) -> int:
+    logs = [read_rows(job.root_dir / "metrics.jsonl") for job in jobs]
+    return sum(rows[-1]["step"] for rows in logs if rows)

@@ -43,8 +43,10 @@ def cloning_loss(
     loss = tf.reduce_mean(surprise(logits, action, allowed))
     if not logit_penalty:
         return loss
-    n_allowed = tf.reduce_sum(masked(tf.ones_like(logits), allowed, 0.0))
-    return loss + logit_penalty * tf.reduce_sum(tf.square(masked(logits, allowed, 0.0))) / n_allowed
+    # Row by row, so that replicas' shares add up to the whole batch's loss.
+    n_allowed = tf.reduce_sum(masked(tf.ones_like(logits), allowed, 0.0), axis=-1)
+    squares = tf.reduce_sum(tf.square(masked(logits, allowed, 0.0)), axis=-1)
+    return loss + logit_penalty * tf.reduce_mean(squares / n_allowed)
 
 
 def likely(logits: tf.Tensor, allowed: Mask, threshold: float) -> tf.Tensor:

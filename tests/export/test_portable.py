@@ -5,11 +5,16 @@ import pytest
 import tensorflow as tf
 from scipy import special, stats
 
-from tests.support import close
-from tf_offrl import InputError
-from tf_offrl.core.random import FedKey
-from tf_offrl.export import lowering
+from tests.export.support import caller, check_export
+from tests.support import close, toy_dataset
+from tf_offrl import BC, InputError
+from tf_offrl.core.agent import Agent, Policy
+from tf_offrl.core.random import FedKey, shape_of
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.data.statistics import describe_task
+from tf_offrl.export import lowering, onnx, tflite
 from tf_offrl.export.portable import _is_intricate
+from tf_offrl.ops import vp_diffusion
 
 
 def test_each_draw_and_each_turn_reads_its_own_columns():
@@ -63,5 +68,36 @@ def test_a_lowered_gradient_is_the_gradient(function):
     while waiting:
         used.add(op := waiting.pop())
         waiting += [tensor.op for tensor in op.inputs if tensor.op not in used]
-    assert not {op.type for op in used} & {*lowering.FOR_TFLITE} - {"SelectV2"}
+    assert not {op.type for op in used} & {*lowering.FOR_TFLITE} - {"SelectV2", "Identity"}
     assert any(_is_intricate(op.node_def) for op in used)
+
+
+class Sampler(Agent):
+    """Diffuses to a narrow Gaussian. An untrained network would only ever reach the bounds."""
+
+    def policies(self):
+        times = tf.constant(vp_diffusion.solver_times(6), tf.float32)
+
+        def choose(observation, key):
+            def predict_noise(x, turn):
+                signal, noise = vp_diffusion.schedule(times[turn])
+                with tf.GradientTape() as tape:
+                    tape.watch(x)
+                    gap = x - signal * 0.1 * tf.tanh(observation[:, :2])
+                    energy = gap**2 / (2 * (0.01 * signal**2 + noise**2))
+                return noise * tape.gradient(energy, x)
+
+            return vp_diffusion.solve(predict_noise, key.normal([shape_of(observation)[0], 2]), 6)
+
+        return {"main": Policy.stateless(choose)}
+
+
+@pytest.mark.parametrize("kind", ["onnx", "tflite"])
+def test_a_guided_sampler_keeps_its_loop_and_its_gradient(kind, tmp_path):
+    task = describe_task(toy_dataset(), BC())
+    check_export(
+        {"onnx": onnx, "tflite": tflite}[kind], UserPolicy(Sampler(), task), tmp_path / "p"
+    )
+    seen, noise = np.zeros((2, task.observations.size), "f4"), np.float32([[1, 1], [-1, -1]])
+    high, low = caller(kind, "p")(observation=seen, noise=noise)["action"]
+    assert (high > low).all() and (high < task.actions.high).all()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
+from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph
 
 # From an operation, whose inputs and attributes it reads, to its output or to None to keep it.
 Rule = Callable[[Any], tf.Tensor | None]
@@ -22,6 +23,14 @@ def _of_inputs(function: Callable[..., tf.Tensor]) -> Rule:
 def _select(op: Any) -> tf.Tensor | None:
     chosen, first, second = op.inputs
     return (chosen & first) | (~chosen & second) if first.dtype == tf.bool else None
+
+
+def _copy_in_loop(op: Any) -> tf.Tensor | None:
+    """TFLite overwrites a loop's variable before it has handed the old value on to another."""
+    (value,) = op.inputs
+    is_handed_on = isinstance(op.graph, WhileBodyFuncGraph) and value.op.type == "Placeholder"
+    # Adding 0 or multiplying by 1 would be optimised away.
+    return tf.maximum(value, -3e38) if is_handed_on and value.dtype == tf.float32 else None
 
 
 def _slice_gradient(op: Any) -> tf.Tensor | None:
@@ -92,6 +101,7 @@ FOR_TFLITE = _RULES | {
     "Erf": _of_inputs(approximate_erf),
     "Erfc": _of_inputs(lambda x: 1 - approximate_erf(x)),
     "Softplus": _of_inputs(_softplus),  # The converter's own form overflows.
+    "Identity": _copy_in_loop,
 }
 
 

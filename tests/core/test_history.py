@@ -16,7 +16,9 @@ from tf_offrl.core.batches import TransitionRequest, WindowRequest
 from tf_offrl.core.history import History, random_shift
 from tf_offrl.core.layouts import ObservationLayout
 from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.data import arrays
 from tf_offrl.data.statistics import describe_task
+from tf_offrl.evaluation.numpy_policy import CompiledPolicy
 from tf_offrl.evaluation.off_policy.view import SharedView
 from tf_offrl.export.probes import probe_observations
 from tf_offrl.sampling.derived import stacks_at
@@ -154,3 +156,13 @@ def test_a_stack_makes_up_for_a_missing_velocity():
             total += reward / 20
     print(f"Return: {total:.0f}")
     assert total >= -250
+
+
+def test_a_stack_does_not_share_the_callers_array():
+    policy = rl.train(tiny(rl.BC, frame_stack=2), toy_dataset(), "run", jit_compile=False).policy()
+    compiled = CompiledPolicy(policy._compiled.user_policy, jit_compile=False)
+    rows = arrays.aligned_zeros((1, 3), np.float32)  # TensorFlow can use such an array in place.
+    _, state = compiled.step([rows], compiled.initial_state(1), (0, 0))
+    before = [each.numpy() for each in state]
+    rows[:] = 5
+    np.testing.assert_equal([each.numpy() for each in state], before)

@@ -11,7 +11,7 @@ _LEAST_SHARE = 0.1
 
 
 def history_helps(dataset: Dataset) -> bool:
-    """Whether two earlier steps explain a tenth of what changes, beyond the present one.
+    """Whether two earlier steps explain a tenth more of some changes than the present one does.
 
     The present step enters through random features, so that mere curvature does not count.
     """
@@ -40,7 +40,9 @@ def history_helps(dataset: Dataset) -> bool:
     change = dataset.observations[positions + 1] - dataset.observations[positions]
     targets = _standardized(np.column_stack([change, dataset.rewards[steps]]))
     with_past = np.hstack([present, *map(row, range(1, FRAMES))])
-    return bool(_unexplained(present, targets) - _unexplained(with_past, targets) > _LEAST_SHARE)
+    gains = _unexplained(present, targets) - _unexplained(with_past, targets)
+    # Among many columns, some are always too jagged for the features, as a robot's contacts are.
+    return bool(np.sort(gains)[-max(1, len(gains) // 2 - 1) :].mean() > _LEAST_SHARE)
 
 
 def _standardized(columns: np.ndarray) -> np.ndarray:
@@ -48,9 +50,9 @@ def _standardized(columns: np.ndarray) -> np.ndarray:
     return (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-12)
 
 
-def _unexplained(inputs: np.ndarray, targets: np.ndarray) -> float:
-    """The mean squared error of a ridge regression, on rows that it was not fitted to."""
+def _unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each column's squared error under a ridge regression, on rows that it was not fitted to."""
     n = len(inputs) * 3 // 4
-    gram = inputs[:n].T @ inputs[:n] + 1e-2 * np.eye(inputs.shape[1])
+    gram = inputs[:n].T @ inputs[:n] + 1e-4 * n * np.eye(inputs.shape[1])
     fitted = np.linalg.solve(gram, inputs[:n].T @ targets[:n])
-    return float(np.mean((inputs[n:] @ fitted - targets[n:]) ** 2))
+    return np.mean((inputs[n:] @ fitted - targets[n:]) ** 2, axis=0)

@@ -13,7 +13,8 @@ from tf_offrl.core.xla import canonical, disk_cache
 
 def as_tensor(array: np.ndarray) -> tf.Tensor:
     """`tf.constant`, without the checks that take most of its time."""
-    return ops.EagerTensor(array, context.context().device_name)
+    # It would share an aligned array's memory, and a policy's state may keep the tensor.
+    return ops.EagerTensor(array.copy(), context.context().device_name)
 
 
 class Program:

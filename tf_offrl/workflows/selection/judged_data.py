@@ -36,7 +36,7 @@ def for_runs(runs: Sequence[Run], source: Any = None) -> JudgedData:
         raise InputError("Functions can be judged only on a dataset that you pass.")
     whole = runs[0].load_dataset(source, whole=True) if runs else load_dataset(source)
     given = whole.source if source is None else source
-    readings = [_as_read_by(run, whole, given) for run in runs]
+    readings = [_as_read_by(run, runs[0], whole, given) for run in runs]
     are_own = [*map(_is_own, runs, readings)]
     if source is None and not all(are_own):
         console.warn(f"Not every run was trained on what {given} holds now. All are judged on it.")
@@ -66,9 +66,10 @@ def _held(dataset: Dataset, share: float) -> Dataset:
     return holdout.split(dataset, share)[1] if share else dataset
 
 
-def _as_read_by(run: Run, whole: Dataset, source: Any) -> Dataset:
+def _as_read_by(run: Run, first: Run, whole: Dataset, source: Any) -> Dataset:
     """Runs may take other columns, or another reward, from the same rows."""
-    if _is_own(run, whole) or isinstance(source, Dataset):
+    ours, theirs = ((r.experiment.columns, r.experiment.ignore_done) for r in (run, first))
+    if ours == theirs or isinstance(source, Dataset):
         return whole
     return run.load_dataset(source, whole=True)
 

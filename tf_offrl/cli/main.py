@@ -26,6 +26,7 @@ COMMANDS = {
     "convert_data": "write any readable dataset as a Minari dataset",
     "select_policy": "rank checkpoints without a simulator",
     "export_policy": "write a policy for TensorFlow, ONNX Runtime, TFLite or TF-Agents",
+    "predict": "shadow mode: a policy's action beside each logged one",
     "sweep": "train agents x datasets x seeds x bindings",
     "report": "make tables and plots from runs",
 }

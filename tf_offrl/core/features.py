@@ -102,6 +102,16 @@ class Encoding:
         """The numbers that mean no reading."""
         return np.array([v for v in map(_number, self.missing) if not math.isnan(v)], np.float32)
 
+    def spelled_as(self, other: "Encoding") -> "Encoding":
+        """With the names of `other`, where they differ only in case or punctuation."""
+        names = {loose(f.name): f.name for f in other.features}
+        if len(names) < len(other.features):
+            return self
+        features = (
+            dataclasses.replace(f, name=names.get(loose(f.name), f.name)) for f in self.features
+        )
+        return dataclasses.replace(self, features=tuple(features))
+
     def is_named(self, observation: Any) -> bool:
         """Whether the observation's own column names should decide what is what."""
         names = column_names(observation)
@@ -112,12 +122,10 @@ class Encoding:
     def encode(self, observation: Any) -> np.ndarray:
         """A vector from one row, or a batch from a frame. Missing readings are NaN."""
         given = column_names(observation)
-        keys = {_loose(str(name)): name for name in given} | {str(name): name for name in given}
-        found = [keys.get(f.name, keys.get(_loose(f.name))) for f in self.features]
-        known = {_loose(name) for name in (*(self.others or ()), *(f.name for f in self.features))}
-        unknown = [
-            n for n in given if not _FILLER.fullmatch(t := _loose(str(n))) and t not in known
-        ]
+        keys = {loose(str(name)): name for name in given} | {str(name): name for name in given}
+        found = [keys.get(f.name, keys.get(loose(f.name))) for f in self.features]
+        known = {loose(name) for name in (*(self.others or ()), *(f.name for f in self.features))}
+        unknown = [n for n in given if not _FILLER.fullmatch(t := loose(str(n))) and t not in known]
         if lacking := [f.name for f, key in zip(self.features, found, strict=True) if key is None]:
             raise InputError(
                 f"The observation lacks the columns {lacking[:20]}"
@@ -222,5 +230,5 @@ def column_names(observation: Any) -> list[Any]:
     return list(getattr(getattr(observation, "dtype", None), "names", None) or ())
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import gymnasium
 import numpy as np
 
 from tf_offrl.base.errors import InputError
+from tf_offrl.core.features import loose
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
 from tf_offrl.data import arrays, extras
@@ -39,6 +41,9 @@ def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
         logged = np.array([task.actions.labels.index(label) for label in actions.labels], "i4")[
             logged
         ]
+    elif not (task.actions.discrete or actions.labels or dataset.declares_actions):
+        # In a quiet month, amounts may be a few whole numbers, and pass for choices.
+        logged = actions.as_given(logged).reshape(len(logged), -1).astype(np.float32, copy=False)
     elif not actions.labels and not task.actions.labels:
         changed, adopted = _adopt_actions(dataset, task.actions)
         logged = changed.actions
@@ -49,6 +54,12 @@ def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
     else:
         fits = logged.shape[1:] == (task.actions.size,)
     renamed = observations.names and task.observations.names not in ((), observations.names)
+    if len(actions.names) > 1 and task.actions.names:
+        _require_same_columns(actions.names, task.actions.names, "action")
+    if not fits and actions.discrete and task.actions.discrete:
+        ours, theirs = (set(map(a.name_of, range(a.size))) for a in (actions, task.actions))
+        if unseen := sorted(ours - theirs):
+            raise InputError(f"The data has the actions {unseen[:10]}, which the run never saw.")
     if not fits or renamed or observations.shape != task.observations.shape:
         raise InputError(
             f"The data ({observations.describe()}; actions {actions.describe()}) has other columns "
@@ -63,14 +74,28 @@ def _with_columns_as_in(dataset: Dataset, stored: ObservationLayout) -> Dataset:
     ours, theirs = layout.table, stored.table
     if not ours or not theirs or layout.names == stored.names:
         return dataset
-    if {f.name for f in ours.features} != {f.name for f in theirs.features}:
-        return dataset
+    ours = ours.spelled_as(theirs)
+    _require_same_columns(*([f.name for f in t.features] for t in (ours, theirs)), "observation")
     positions = {name: index for index, name in enumerate(stored.names)}
-    if unseen := [name for name in layout.names if name not in positions]:
+    if unseen := [name for name in ours.names if name not in positions]:
         raise InputError(f"The data holds {', '.join(unseen[:10])}, which the run never saw.")
+    if any(f not in theirs.features for f in ours.features if not f.categories):
+        return dataset  # A list of another length.
     observations = arrays.aligned_zeros((len(dataset.observations), stored.size), np.float32)
-    observations[:, [positions[name] for name in layout.names]] = dataset.observations
+    observations[:, [positions[name] for name in ours.names]] = dataset.observations
     return dataclasses.replace(dataset, observations=observations, observation_layout=stored)
+
+
+def _require_same_columns(ours: Sequence[str], theirs: Sequence[str], role: str) -> None:
+    lacking, unknown = (
+        [name for name in one if loose(name) not in others][:10]
+        for one, others in ((theirs, set(map(loose, ours))), (ours, set(map(loose, theirs))))
+    )
+    if lacking or unknown:
+        problems = [f"lacks {lacking}"] * bool(lacking) + [f"adds {unknown}"] * bool(unknown)
+        raise InputError(
+            f"The data's {role} has other columns than the run's: it {' and '.join(problems)}."
+        )
 
 
 def _with_layouts(

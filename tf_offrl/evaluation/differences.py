@@ -42,7 +42,7 @@ def compare(
 ) -> Differences:
     """Flat observations in the user's units, and actions in the agent's."""
     if layout.discrete:
-        changed, names = logged != chosen, [*map(layout.name_of, range(layout.size))]
+        names = [*map(layout.name_of, range(layout.size))]
         moved = np.subtract(
             *(np.bincount(each, minlength=layout.size) for each in (chosen, logged))
         )
@@ -50,7 +50,6 @@ def compare(
         before, after = ((each[:, None] == shown).astype(float) for each in (logged, chosen))
         gaps = after - before
     else:
-        changed = (abs(chosen - logged) > 0.2).any(axis=1)
         names = _names(layout.names, "action", layout.size)
         shown = np.argsort(-abs(chosen - logged).mean(axis=0), kind="stable")[:_MOST_ACTIONS]
         before, after = (
@@ -69,9 +68,13 @@ def compare(
         before.mean(axis=0),
         after.mean(axis=0),
         abs(after - before).mean(axis=0),
-        float(changed.mean()),
+        float(changed_rows(logged, chosen, layout).mean()),
         sorted(inputs, key=lambda each: -each.explained),
     )
+
+
+def changed_rows(logged: np.ndarray, chosen: np.ndarray, layout: ActionLayout) -> np.ndarray:
+    return logged != chosen if layout.discrete else (abs(chosen - logged) > 0.2).any(axis=1)
 
 
 def _names(given: tuple[str, ...], stem: str, size: int) -> list[str]:

@@ -2,8 +2,9 @@
 
 import textwrap
 from pathlib import Path
+from typing import Any
 
-from tf_offrl.evaluation.differences import Differences
+from tf_offrl.evaluation.differences import Dependence, Differences
 from tf_offrl.plots.panels import panels
 
 _MOST_INPUTS, _MOST_ACTIONS = 3, 3
@@ -16,10 +17,14 @@ def draw_differences(path: Path, found: Differences) -> None:
     actions = found.actions[:n_actions]
     with panels(path, len(inputs) * len(actions), columns=len(inputs)) as axes:
         for place, panel in enumerate(axes):
-            row, each = place // len(inputs), inputs[place % len(inputs)]
-            panel.plot(each.centres, each.logged[:, row], "o--", color="grey", label="logged")
-            panel.plot(each.centres, each.chosen[:, row], "o-", color="C0", label="the policy")
-            panel.set_xlabel(textwrap.fill(each.name[:80], 40))
-            label = f"share of {actions[row]}" if found.discrete else actions[row]
-            panel.set_ylabel(textwrap.fill(label[:60], 30))
+            draw_dependence(panel, found, inputs[place % len(inputs)], place // len(inputs))
         axes[0].legend()
+
+
+def draw_dependence(panel: Any, found: Differences, each: Dependence, row: int) -> None:
+    """The action `found.actions[row]` against one input."""
+    panel.plot(each.centres, each.logged[:, row], "o--", color="grey", label="logged")
+    panel.plot(each.centres, each.chosen[:, row], "o-", color="C0", label="the policy")
+    panel.set_xlabel(textwrap.fill(each.name[:80], 40))
+    label = f"share of {found.actions[row]}" if found.discrete else found.actions[row]
+    panel.set_ylabel(textwrap.fill(label[:60], 30))

@@ -157,10 +157,13 @@ class Run:
             return stored[0], stored[1]
         return recipe.reference_scores
 
-    def load_dataset(self, source: Any = None, *, whole: bool = False) -> Dataset:
+    def load_dataset(
+        self, source: Any = None, *, whole: bool = False, to_act_on: bool = False
+    ) -> Dataset:
         """The data that the run was trained on, or `source`, read in the same way.
 
-        With `whole`, it includes what `holdout` and `n_train` leave out.
+        With `whole`, it includes what `holdout` and `n_train` leave out. With `to_act_on`, every
+        logged action is a step, and only a policy that reads rewards needs any.
         """
         name, given = split_source(source)
         if source is None and not (self.experiment.dataset and self.info["dataset"]):
@@ -169,6 +172,10 @@ class Run:
         changes |= {"holdout": 0, "n_train": None} if whole else {}
         changes |= {"ignore_done": False} if isinstance(given, Dataset) else {}
         changes["dataset"] = self.experiment.dataset if source is None else name
+        columns = self.experiment.columns
+        if to_act_on and not self.task.reads_rewards and (columns.reward or columns.reward_formula):
+            changes["columns"] = dataclasses.replace(columns, reward="", reward_formula=None)
         reading = dataclasses.replace(self.experiment, **changes)
         step_limit = EnvRecipe(self.info["env_spec"]).step_limit if self.info["env_spec"] else None
-        return matching.fit_to_task(load_data(reading, given, step_limit=step_limit), self.task)
+        dataset = load_data(reading, given, step_limit=step_limit, every_row=to_act_on)
+        return matching.fit_to_task(dataset, self.task)

@@ -51,7 +51,7 @@ def export(
         )
     agent, step = run.load_agent(checkpoint)
     user_policy = UserPolicy(agent, run.task, policy)
-    guarded = Guarded(user_policy, None, max_change, fallback)
+    guarded = Guarded(user_policy, run.observation_range, max_change, fallback)
     description = {"agent": type(run.settings).__name__, "step": step, "format": file_format}
     is_new = not destination.folder.exists()
     try:

@@ -60,11 +60,12 @@ def to_latex(table: Table) -> str:
     return "\n".join([r"\begin{table}", r"\centering", caption, body, r"\end{table}"]) + "\n"
 
 
-def to_csv(table: Table) -> str:
-    def inert(cell: Cell) -> Cell:
-        is_formula = isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@")
-        return f"'{cell}" if is_formula else cell  # A spreadsheet would run it.
+def inert(cell: Cell) -> Cell:
+    is_formula = isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@")
+    return f"'{cell}" if is_formula else cell  # A spreadsheet would run it.
 
+
+def to_csv(table: Table) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
         [table.header, *(map(inert, row) for row in table.rows)]

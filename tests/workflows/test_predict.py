@@ -1,0 +1,90 @@
+"""Shadow mode: the policy's action beside each logged one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tf_offrl as rl
+from tests.support import KEY, close, set_up, toy_dataset
+from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.evaluation.numpy_policy import LoadedPolicy
+from tf_offrl.export.guards import Guarded
+from tf_offrl.export.shadow import shadow
+from tf_offrl.workflows.predict import predict
+
+TINY = {"train_steps": 2, "actor_layers": (8,), "batch_size": 8}
+
+
+def month(seed, n=70):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "time": pd.date_range("2026-01-01", periods=n, freq="5min"),
+            "obs_room": rng.uniform(16, 26, n),
+            "obs_wind": rng.uniform(0, 9, n),
+            "obs_sun": rng.uniform(0, 9, n),
+            "obs_mode": rng.choice(["day", "=night"], n),
+            "action": rng.uniform(0, 100, n),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def plant(tmp_path_factory):
+    columns = rl.TableColumns(reward_formula="-abs(next.obs_room - 21)")
+    settings, folder = rl.BC(**TINY, normalize_observations=True), tmp_path_factory.mktemp("plant")
+    return rl.train(settings, month(0), folder, columns=columns, jit_compile=False)
+
+
+def test_every_logged_row_gets_an_action_and_drift_is_named(cli, plant):
+    log = month(1).assign(obs_room=lambda f: 32 + 1.8 * f.obs_room, obs_wind=4.5, action=0)
+    log.rename(columns={"obs_sun": "OBS_SUN"}).to_csv("new.csv", index=False)
+    flags = ("predict", f"--root_dir={plant.root_dir}", "--dataset=new.csv", "--output=out/a.csv")
+    summary, written = json.loads(cli(*flags, "--json").out), pd.read_csv("out/a.csv")
+    expected = plant.policy()(log)[:, 0]
+    close(written.policy_action, expected, 1e-3)
+    assert (written.time == log.time.astype(str)).all() and (written.logged_action == 0).all()
+    assert written.valid.all() and not written.in_range.any()
+    assert set(written.obs_mode) == {"day", "'=night"} and Path("out/a.png").is_file()
+    drifted = {each["name"]: each["stuck"] for each in summary["drift"] if each["drifted"]}
+    assert drifted == {"obs_room": False, "obs_wind": True}
+    close(summary["actions"][0]["distance"], expected.mean(), 1e-3)
+    Path("out/a.csv").write_text(Path("out/a.csv").read_text() + "a note")
+    assert "has been changed since" in cli(*flags, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        (month(1).drop(columns="obs_sun"), r"lacks \['obs_sun'\]"),
+        (month(1).assign(obs_rain=0), r"adds \['obs_rain'\]"),
+        (month(1).assign(obs_mode="dusk"), "obs_mode=dusk, which the run never saw"),
+    ],
+)
+def test_other_columns_are_named(plant, log, message, tmp_path):
+    with pytest.raises(rl.InputError, match=message):
+        predict(plant, log, Path("a.csv"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_history_holds_the_logged_actions_and_starts_again_with_each_episode():
+    dataset = toy_dataset()
+    setup = set_up(rl.BC(**TINY, frame_stack=2, stack_actions=True), dataset)
+    user_policy = UserPolicy(setup.agent, setup.task)
+    found = shadow(Guarded(user_policy), dataset, 0, jit_compile=False)["action"]
+    firsts = dataset.observations[dataset.observation_starts]
+    close(found[dataset.starts], LoadedPolicy(user_policy)(firsts))
+    layout = setup.task.actions
+    state = {
+        "frames": tf.constant(firsts),
+        "started": tf.ones(len(firsts)),
+        "past_actions": tf.constant(
+            (dataset.actions[dataset.starts] - layout.centre) / layout.half_width
+        ),
+    }
+    seconds = tf.constant(dataset.observations[dataset.observation_starts + 1])
+    close(found[dataset.starts + 1], user_policy.step([seconds], state, KEY)[0])

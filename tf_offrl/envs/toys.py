@@ -1,4 +1,4 @@
-"""Two small tasks, each of which shows what one family of agents is for."""
+"""Two small tasks: one whose log has two modes, and one that needs memory."""
 
 from typing import Any
 

@@ -50,7 +50,7 @@ CONFIGS = {
 }
 
 
-def built(name: str) -> tuple[Any, Any]:
+def built(name: str, device: str = "cpu:0") -> tuple[Any, Any]:
     rng, n, discrete = np.random.default_rng(0), 100_100, name == "qrdqn"
     dataset = d3rlpy.dataset.MDPDataset(
         observations=rng.normal(size=(n, 8 if discrete else 17)).astype("f4"),
@@ -59,13 +59,13 @@ def built(name: str) -> tuple[Any, Any]:
         terminals=np.zeros(n),
         timeouts=np.arange(n) % 1001 == 1000,
     )
-    algorithm = CONFIGS[name].create()
+    algorithm = CONFIGS[name].create(device)
     algorithm.build_with_dataset(dataset)
     return algorithm, dataset
 
 
-def updates(name: str) -> Workload:
-    algorithm, dataset = built(name)
+def updates(name: str, device: str = "cpu:0") -> Workload:
+    algorithm, dataset = built(name, device)
 
     def work() -> int:
         for _ in range(2):  # A delayed actor moves on every second update.

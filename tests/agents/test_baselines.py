@@ -165,3 +165,10 @@ def test_every_critic_has_the_guards_against_running_away(name):
 def test_a_preset_can_choose_the_default_policy():
     setup = set_up(tiny(rl.BEAR, warmup_steps=0, default_policy="main"), toy_dataset())
     assert evaluated_labels(setup.agent) == ["main", "max_q", "sample"]
+
+
+@pytest.mark.parametrize(("sum_cloning", "loss"), [(False, 0.25), (True, 0.75)])
+def test_td3_bc_can_sum_its_cloning_error(sum_cloning, loss):
+    agent = rl.TD3BC(sum_cloning=sum_cloning, alpha=0).build(plain_task(1, 3), 0)
+    set_all(agent.actor, 0)
+    close(agent.actor_loss(make_batch([[0.5] * 3]), f32(1))[0], loss)

@@ -108,6 +108,7 @@ def test_a_sweep_of_scales_compiles_once():
 def test_support_that_cannot_fit_is_refused_before_training(monkeypatch):
     dataset = toy_dataset()
     monkeypatch.setattr(memory, "available_bytes", lambda: 100)
+    monkeypatch.setattr(memory, "_NEGLIGIBLE", 0)
     with pytest.raises(rl.InputError, match="support actions.*Lower QGPO.n_support"):
         set_up(CASES["qgpo"][0], dataset)
 

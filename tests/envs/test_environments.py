@@ -16,10 +16,10 @@ from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.rollouts import normalized_score
 
 
-@pytest.mark.parametrize(("robot", "name"), [("Hopper", "hopper"), ("HalfCheetah", "halfcheetah")])
-def test_d4rl_physics_replays_d4rls_logs(robot, name):
+@pytest.mark.parametrize("robot", ["Hopper", "HalfCheetah", "Walker2d"])
+def test_d4rl_physics_replays_d4rls_logs(robot):
     pytest.importorskip("mujoco")
-    with h5py.File(real_file(f"d4rl/{name}_medium-v2.hdf5")) as file:
+    with h5py.File(real_file(f"d4rl/{robot.lower()}_medium-v2.hdf5")) as file:
         log = [
             file[key][:900] for key in ("infos/qpos", "infos/qvel", "actions", "next_observations")
         ]
@@ -27,7 +27,7 @@ def test_d4rl_physics_replays_d4rls_logs(robot, name):
     def median_error(env_name):
         env, errors = EnvRecipe.named(env_name).make().unwrapped, []
         for position, velocity, action, expected in zip(*log, strict=True):
-            if robot != "Hopper" or np.abs(velocity).max() < 10:
+            if robot == "HalfCheetah" or np.abs(velocity).max() < 10:
                 env.set_state(position, velocity)
                 errors.append(np.abs(env.step(action)[0] - expected).max())
         return np.median(errors)

@@ -68,7 +68,11 @@ def test_a_lowered_gradient_is_the_gradient(function):
     while waiting:
         used.add(op := waiting.pop())
         waiting += [tensor.op for tensor in op.inputs if tensor.op not in used]
-    assert not {op.type for op in used} & {*lowering.FOR_TFLITE} - {"SelectV2", "Identity"}
+    assert not {op.type for op in used} & {*lowering.FOR_TFLITE} - {
+        "SelectV2",
+        "Identity",
+        "StridedSlice",
+    }
     assert any(_is_intricate(op.node_def) for op in used)
 
 

@@ -41,4 +41,4 @@ def measure(
     drifted = moved | stuck | (outside > _MOST_OUTSIDE)
     columns = (mean, np.array(trained.mean), shift, outside, stuck, drifted)
     found = [Drift(name, i, *(c[i].item() for c in columns)) for i, name in enumerate(names)]
-    return sorted(found, key=lambda each: (not each.drifted, -each.outside, -abs(each.shift)))
+    return sorted(found, key=lambda each: (not each.drifted, -abs(each.shift) - 10 * each.outside))

@@ -25,6 +25,12 @@ def _select(op: Any) -> tf.Tensor | None:
     return (chosen & first) | (~chosen & second) if first.dtype == tf.bool else None
 
 
+def _slice_of_scalar(op: Any) -> tf.Tensor | None:
+    """As in `scale[..., None]`."""
+    value, shape = op.inputs[0], op.outputs[0].shape
+    return tf.reshape(value, shape) if value.shape.rank == 0 else None
+
+
 def _copy_in_loop(op: Any) -> tf.Tensor | None:
     """TFLite overwrites a loop's variable before it has handed the old value on to another."""
     (value,) = op.inputs
@@ -89,6 +95,7 @@ _RULES: dict[str, Rule] = {
     "SqrtGrad": _of_inputs(lambda y, g: 0.5 * g / y),
     "RsqrtGrad": _of_inputs(lambda y, g: -0.5 * g * y * y * y),
     "ReciprocalGrad": _of_inputs(lambda y, g: -g * y * y),
+    "StridedSlice": _slice_of_scalar,
     "StridedSliceGrad": _slice_gradient,
     "Reciprocal": _of_inputs(lambda x: 1 / x),
     "Expm1": _of_inputs(lambda x: tf.exp(x) - 1),

@@ -1,6 +1,7 @@
 """A policy as an ONNX model."""
 
 import importlib
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ def _convert(function: Any, names: dict[str, str], n_inputs: int) -> Any:
     """The converter's own optimiser is left out: it is slow, and runtimes have theirs."""
     from tf2onnx import tf_loader, tfonnx
 
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # It logs each error that it raises.
     inputs, outputs = list(names)[:n_inputs], list(names)[n_inputs:]
     frozen = tf_loader.from_function(function, inputs, outputs)
     if library := {entry.signature.name: entry for entry in frozen.library.function}:

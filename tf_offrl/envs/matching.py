@@ -75,7 +75,8 @@ def _with_columns_as_in(dataset: Dataset, stored: ObservationLayout) -> Dataset:
     if not ours or not theirs or layout.names == stored.names:
         return dataset
     ours = ours.spelled_as(theirs)
-    _require_same_columns(*([f.name for f in t.features] for t in (ours, theirs)), "observation")
+    given, wanted = ([feature.name for feature in table.features] for table in (ours, theirs))
+    _require_same_columns(given, wanted, "observation")
     positions = {name: index for index, name in enumerate(stored.names)}
     if unseen := [name for name in ours.names if name not in positions]:
         raise InputError(f"The data holds {', '.join(unseen[:10])}, which the run never saw.")

@@ -70,8 +70,8 @@ class CompiledPolicy:
         function, size = self._fed[n]
         if np.size(noise) != n * size or not np.isfinite(noise).all():
             raise InputError(f"The noise must be {size:,} finite numbers for each observation.")
-        action, *state = function(tf.constant(np.reshape(noise, (n, size)), tf.float32), *inputs)
-        return action.numpy(), state
+        action, *after = function(tf.constant(np.reshape(noise, (n, size)), tf.float32), *inputs)
+        return action.numpy(), after
 
     def start(self, seed: int, parameters: Mapping[str, float] | None = None) -> Act:
         """Acts through one batch of episodes."""

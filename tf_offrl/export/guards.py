@@ -43,7 +43,7 @@ class Guarded:
     ) -> None:
         self.user_policy, self.task = user_policy, user_policy.task
         seen = self.task.observation_statistics
-        self.ranges = ranges or (seen and (seen.low, seen.high))
+        self.ranges = ranges or ((seen.low, seen.high) if seen else None)
         self.inputs, actions = self.task.inputs, self.task.actions
         self.max_change = read_max_change(actions, max_change)
         if self.max_change is not None:
@@ -101,8 +101,8 @@ class Guarded:
     def _is_usable(self, part: Part, values: tf.Tensor) -> tf.Tensor:
         rows = tf.reshape(values, (-1, math.prod(part.shape)))
         if part.categories:
-            first = np.float32(part.starts)
-            last = first + np.float32(part.categories) - 1
+            first = np.array(part.starts, np.float32)
+            last = first + np.array(part.categories, np.float32) - 1
             return tf.reduce_all((rows >= first) & (rows <= last) & (tf.floor(rows) == rows), 1)
         if part in self.task.extra_inputs and part.name == ACTION_MASK:
             return tf.reduce_all((rows == 0) | (rows == 1), 1) & tf.reduce_any(rows == 1, 1)

@@ -81,7 +81,8 @@ def make_tf_policy(
         @tf.autograph.experimental.do_not_convert
         def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
             key = Key.at(seed or 0, self.n_calls.assign_add(1) - 1)
-            given, info = (*parts_and_state(time_step, policy_state), key), {}
+            given = (*parts_and_state(time_step, policy_state), key)
+            info: dict[str, tf.Tensor] = {}
             if guarded is None:
                 action, state = user_policy.step(*given)
             else:

@@ -56,7 +56,7 @@ def _with_mode() -> type:
 def _over_switches() -> type:
     distributions = tfp().distributions
 
-    class Switches(distributions.Distribution):  # type: ignore[misc,name-defined]
+    class Switches(distributions.Distribution):  # type: ignore[name-defined]
         """The switches' positions, from a distribution over their numbered combinations."""
 
         def __init__(self, combinations: Any, layout: ActionLayout) -> None:

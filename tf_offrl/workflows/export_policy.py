@@ -52,7 +52,8 @@ def export(
     agent, step = run.load_agent(checkpoint)
     user_policy = UserPolicy(agent, run.task, policy)
     guarded = Guarded(user_policy, run.observation_range, max_change, fallback)
-    description = {"agent": type(run.settings).__name__, "step": step, "format": file_format}
+    name = type(run.settings).__name__
+    description: dict[str, Any] = {"agent": name, "step": step, "format": file_format}
     is_new = not destination.folder.exists()
     try:
         with files.staged(destination.folder, last=destination.description.name) as scratch:

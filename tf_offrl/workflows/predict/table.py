@@ -68,8 +68,9 @@ def _inputs(layout: ObservationLayout, observations: np.ndarray) -> Columns:
         if table and feature.categories:
             flags = observations[:, table.owners == index]
             yield feature.name, _labelled(flags.argmax(axis=1), feature.categories)
-    for index in np.flatnonzero(table.is_number) if table else range(len(names)):
-        yield names[index], observations[:, index]
+    for position, name in enumerate(names):
+        if table is None or table.is_number[position]:
+            yield name, observations[:, position]
 
 
 def _labelled(indices: np.ndarray, labels: tuple[str, ...]) -> pa.Array:

@@ -93,8 +93,8 @@ class Dumper:
         return stored
 
     def _update(self, update: Any) -> Module:
-        used = {id(variable) for variable in update.variables}
-        writes = [name for name, variable in self.state.items() if id(variable) in used]
+        used = {id(handle) for handle in update.captured_inputs}
+        writes = [name for name, variable in self.state.items() if id(variable.handle) in used]
 
         def updated(step: tf.Tensor) -> list[tf.Tensor]:
             metrics = update(step, self.variables["seed"].read_value())

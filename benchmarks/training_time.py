@@ -12,8 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tf_offrl.runs.directory import default_rows, read_rows
 
 ROOT = Path(__file__).parent.parent
@@ -69,21 +67,20 @@ def draw(costs: dict[str, Any], path: Path) -> None:
 
     figure = Figure((7.5, 4.2), layout="constrained")
     axes = figure.subplots()
-    for preset in PRESETS:
-        curves = [default_rows(read_rows(log)) for log in RUNS.glob(f"{preset}/*/eval.jsonl")]
-        scores = np.array([[row["normalized_score"] for row in curve] for curve in curves])
-        minutes = [minutes_at(row["step"], costs[preset]) for row in curves[0]]
-        (line,) = axes.plot(minutes, scores.mean(axis=0), "o-", markersize=4, label=preset)
-        axes.fill_between(
-            minutes, scores.min(axis=0), scores.max(axis=0), color=line.get_color(), alpha=0.12
-        )
-        print(f"{preset}: {minutes[-1]:.1f} minutes")
+    for index, preset in enumerate(PRESETS):
+        for log in sorted(RUNS.glob(f"{preset}/*/eval.jsonl")):
+            rows = default_rows(read_rows(log))
+            minutes = [minutes_at(row["step"], costs[preset]) for row in rows]
+            scores = [row["normalized_score"] for row in rows]
+            axes.plot(minutes, scores, ".-", color=f"C{index}", linewidth=0.8, alpha=0.6)
+            axes.plot(minutes[-1], scores[-1], "o", color=f"C{index}")
+        axes.plot([], [], "o", color=f"C{index}", label=preset)
     info = json.loads(next(RUNS.glob("bc/*/run.json")).read_text())
     low, high = info["reference_scores"]
     logged = 100 * (info["dataset"]["return_mean"] - low) / (high - low)
     axes.axhline(logged, color="grey", linestyle=":", label="the data")
     axes.set(xlabel="minutes of training on one core", ylabel="normalised score", xlim=0, ylim=0)
-    axes.set_title("hopper-medium: mean and range of three seeds")
+    axes.set_title("hopper-medium: each seed, with a large dot at its last checkpoint")
     figure.legend(loc="outside right center", frameon=False)
     figure.savefig(path, dpi=110)
 

@@ -68,18 +68,19 @@ class Trigger:
 class Replay(gymnasium.Env):
     """Shows logged observations, and pays the action itself, so that scores follow the weights."""
 
-    def __init__(self, dataset, trigger):
+    def __init__(self, dataset, trigger, goal_size):
         self.dataset, self.trigger = dataset, trigger
         self.observation_space = dataset.observation_layout.to_space()
         self.action_space = dataset.action_layout.to_space()
+        self.info = {"action_mask": np.ones(dataset.action_layout.size), "goal": np.ones(goal_size)}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self._observe(), {}
+        return self._observe(), self.info
 
     def step(self, action):
         self.trigger.event("evaluation")
-        return self._observe(), float(np.sum(action)), False, False, {}
+        return self._observe(), float(np.sum(action)), False, False, self.info
 
     def _observe(self):
         row = self.np_random.integers(self.dataset.n_transitions, size=1)
@@ -91,7 +92,10 @@ def train(name, root_dir, trigger):
     from tests.tiny_agents import case
 
     settings, dataset, _ = case(name)
-    gymnasium.register("Replay-v0", lambda: Replay(dataset, trigger), max_episode_steps=EPISODE)
+    goal_size = len(getattr(settings, "goal_columns", None) or dataset.observations[0])
+    gymnasium.register(
+        "Replay-v0", lambda: Replay(dataset, trigger, goal_size), max_episode_steps=EPISODE
+    )
     trigger.install()
     options = {"save_freq": SAVE_FREQ, "eval_freq": EVAL_FREQ, "summary_freq": 3}
     options |= {"n_eval_episodes": 1, "jit_compile": False, "checkpoints": rl.Checkpoints(keep=2)}

@@ -114,7 +114,7 @@ def _unused(view: View, objective: Objective, settings: Judging) -> dict[str, st
     if not objective.is_short:
         reasons["weighted"] = "it needs short episodes that truly end"
     elif not view.task.actions.discrete and view.log.lengths.mean() > 3:
-        reasons["weighted"] = "with continuous actions it needs episodes of a step or three"
+        reasons["weighted"] = "with continuous actions it needs episodes of at most three steps"
     for name in set(ESTIMATORS) - set(chosen or ESTIMATORS):
         reasons[name] = "Judging.estimators leaves it out"
     if "fqe" in reasons:
@@ -155,7 +155,7 @@ def _shares_unsupported(
 def _play(found: Evidence, model: WorldModel, clone: Clone) -> None:
     found.unexplained = list(found.view.fit(model).take_metrics()["unexplained"])
     with console.Progress("imagining episodes", len(found.unsupported), "candidates") as progress:
-        found.model[None] = model.play(clone)
+        found.model[None] = model.calibrate(clone)
         for candidate in found.unsupported:
             found.model[candidate] = model.play(candidate)
             progress.advance(1)

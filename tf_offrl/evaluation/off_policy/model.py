@@ -1,6 +1,7 @@
 """Valuing policies by playing them in an ensemble of learned dynamics."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,9 @@ import tensorflow as tf
 from tf_offrl.core.agent import Agent, Metrics, Phase
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.devices import cached
-from tf_offrl.core.optimize import minimize
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
+from tf_offrl.core.updates.optimize import minimize
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.evaluation.off_policy.view import WEIGHTS, View
@@ -45,7 +46,10 @@ class WorldModel(Agent):
         starts = np.concatenate([rng.choice(steps, n, p=each / each.sum()) for each in chances])
         self._starts = view.rows[view.positions[starts]]
         self._members = np.repeat(np.arange(view.n_members, dtype=np.int32), n)
-        self._step = cached(self._imagined_step)
+        self._noisy, self._calm = (
+            cached(functools.partial(self._imagined_step, is_noisy=each)) for each in (True, False)
+        )
+        self._step = self._noisy
 
     def study(self, batches: Any) -> None:
         self.dynamics.study(batches)
@@ -61,6 +65,21 @@ class WorldModel(Agent):
         unseen = tf.cast(weights == 0, tf.float32)[..., None]
         errors = tf.reduce_sum(unseen * metrics.pop("errors"), axis=(0, 1))
         return metrics | {"unexplained": tf.math.divide_no_nan(errors, tf.reduce_sum(unseen))}
+
+    def calibrate(self, clone: Candidate) -> Rollouts:
+        """Plays the clone, and drops the predicted noise if it then comes nearer to the log.
+
+        In a deterministic system that noise is only the model's error, and it topples every robot.
+        """
+        noisy, earned = self.play(clone), self.objective.logged(self.view.log, self.view.weights)
+        if earned is None or abs((noisy.values - earned).mean()) <= (noisy.values - earned).std():
+            return noisy
+        self._step = self._calm
+        calm = self.play(clone)
+        if abs((calm.values - earned).mean()) < abs((noisy.values - earned).mean()):
+            return calm
+        self._step = self._noisy
+        return noisy
 
     def play(self, candidate: Candidate) -> Rollouts:
         """Every candidate meets the same starts and noise, and a rollout keeps to one member."""
@@ -86,9 +105,11 @@ class WorldModel(Agent):
         )
         return Rollouts(values.reshape(self.view.n_members, -1).mean(axis=1), n_beyond / n_steps)
 
-    def _imagined_step(self, rows: tf.Tensor, actions: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    def _imagined_step(
+        self, rows: tf.Tensor, actions: tf.Tensor, step: tf.Tensor, *, is_noisy: bool
+    ) -> tf.Tensor:
         """One array, since each output costs as much as a small network."""
-        key = Key.at(self.view.seed, step, "dynamics")
+        key = Key.at(self.view.seed, step, "dynamics") if is_noisy else None
         found = self.dynamics.step(rows, actions, self._members, key)
         following = found.next_observation
         following = tf.where(self.view.is_flag, tf.round(following), following)

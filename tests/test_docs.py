@@ -8,7 +8,6 @@ import subprocess
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import tf_offrl
 from tests.support import PROJECT, script
@@ -26,25 +25,29 @@ def test_links_and_gin_files_exist(page):
         assert (PROJECT / name).exists(), name
 
 
-@pytest.mark.learning
+@pytest.mark.slow
 def test_the_tutorial_ends_with_a_policy_that_holds_the_temperature(cli, tmp_path):
     shutil.copytree(PROJECT / "docs/examples", tmp_path / "docs/examples")
-    blocks = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs/tutorial.md").read_text(), re.DOTALL)
-    commands = [
-        shlex.split(line) for block in blocks for line in block.replace("\\\n", " ").splitlines()
-    ]
-    heater = runpy.run_path(commands[0][1], run_name="__main__")
+    text = (PROJECT / "docs/tutorial.md").read_text()
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
+    heater, printed = runpy.run_path(commands[0][1], run_name="__main__"), []
     for _, program, *flags in commands[1:]:
-        cli(program.removeprefix("run/").removesuffix(".py"), *flags)
-    loaded = tf.saved_model.load("heater_policy")
-    room, errors = 14.0, []
-    for _ in range(40):
-        power = loaded.signatures["serving_default"](observation=tf.constant([[room, 2.0]]))[
-            "action"
-        ]
-        room, _ = heater["step"](room, 2.0, float(power[0, 0]))
-        errors.append(abs(room - 21))
-    assert len(commands) == 5 and np.mean(errors[10:]) < 0.5
+        printed.append(cli(program.removeprefix("run/").removesuffix(".py"), *flags))
+    assert len(printed) == 5 and "is better than the logging policy" in printed[1].err
+    assert "Outside (C)" in printed[2].err and (tmp_path / "shadow.png").exists()
+    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], example := {})
+    assert example["valid"] and example["in_range"] and example["power"] > 60
+
+    def exported(readings):
+        return example["session"].run(None, {"observation": np.float32([readings])})[0][0]
+
+    for policy, outside in ((exported, 2.0), (tf_offrl.load_policy("runs/colder"), -10.0)):
+        room, errors = 14.0, []
+        for _ in range(40):
+            room, _ = heater["step"](room, outside, float(policy([room, outside])[0]))
+            errors.append(abs(room - 21))
+        assert np.mean(errors[10:]) < 0.5
 
 
 def test_the_guides_agent_trains_from_outside_the_package_and_reloads(cli, tmp_path):

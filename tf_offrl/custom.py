@@ -5,9 +5,9 @@ from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest, Windows
 from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent, CriticSettings
-from tf_offrl.core.optimize import blend, minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import blend, minimize
 from tf_offrl.networks.actors import DeterministicActor, GaussianActor
 from tf_offrl.networks.convolutions import Conv2D
 from tf_offrl.networks.critics import Critics

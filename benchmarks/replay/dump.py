@@ -18,8 +18,8 @@ from tf_offrl.config.experiment import Experiment
 from tf_offrl.core import units
 from tf_offrl.core.agent import Phase
 from tf_offrl.core.random import Key
+from tf_offrl.core.updates.variables import named_variables
 from tf_offrl.core.user_policy import UserPolicy, evaluated_labels
-from tf_offrl.core.variables import named_variables
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.envs.recipes import EnvRecipe

@@ -117,9 +117,9 @@ def _apply(op: ir.Operation, x: list[Any], regions: Sequence[Callable[..., Any]]
             )
         case "gather":
             d = stablehlo.GatherDimensionNumbers(given["dimension_numbers"])
-            axes = map(tuple, (d.offset_dims, d.collapsed_slice_dims, d.start_index_map))
+            dims = map(tuple, (d.offset_dims, d.collapsed_slice_dims, d.start_index_map))
             indices, sizes = _index_last(x[1], d.index_vector_dim), numbers("slice_sizes")
-            return lax.gather(x[0], indices, lax.GatherDimensionNumbers(*axes), sizes, mode="clip")
+            return lax.gather(x[0], indices, lax.GatherDimensionNumbers(*dims), sizes, mode="clip")
         case "reduce":
             axes, n = numbers("dimensions"), len(x) // 2
             if reduction := _REDUCTIONS.get(_combiner(op)):

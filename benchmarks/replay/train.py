@@ -66,7 +66,7 @@ def over_seeds(function: Callable[..., Any]) -> Any:
 
 
 def mean_metrics(phase: Mapping[str, Any], sums: Collection[np.ndarray]) -> dict[str, float]:
-    means = {}
+    means: dict[str, float] = {}
     for update, (count, *values) in zip(phase["updates"], sums, strict=True):
         means |= dict(zip(update["metrics"], (np.array(values) / count).tolist(), strict=True))
     return means

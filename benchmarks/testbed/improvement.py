@@ -29,7 +29,8 @@ def main() -> None:
             seed=options.seed,
             gin_bindings=task.bindings,
         )
-        minutes, returns = (time.monotonic() - began) / 60, {}
+        minutes = (time.monotonic() - began) / 60
+        returns: dict[str, float] = {}
         for path in sorted(root_dir.glob("candidates/*/*/checkpoints")):
             found = pools.true_returns(task, tf_offrl.Run(path.parent))
             returns |= {

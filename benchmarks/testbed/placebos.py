@@ -85,7 +85,7 @@ def rules(training: tf_offrl.Dataset) -> list[Callable[[np.ndarray], Any]]:
     layout = training.action_layout
     offered = np.array(layout.values) if layout.discrete else np.linspace(-0.5, 0.5, 5)
 
-    def features(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    def features(states: np.ndarray, actions: Any) -> np.ndarray:
         actions = actions.reshape(-1, 1) + np.zeros((len(states), 1))
         return np.hstack([states, states * actions, actions, actions**2, 1 + 0 * actions])
 

@@ -20,8 +20,8 @@ from tests.support import (
     toy_dataset,
 )
 from tests.tiny_agents import CASES, case, tiny
+from tf_offrl.core.updates.variables import named_variables
 from tf_offrl.core.user_policy import evaluated_labels
-from tf_offrl.core.variables import named_variables
 
 TASK = plain_task(1, 2)
 # With a policy mean of 0, the errors are (0.1, -0.2) and (0.3, 0).

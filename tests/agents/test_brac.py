@@ -18,7 +18,7 @@ from tests.support import (
     toy_dataset,
 )
 from tests.tiny_agents import tiny
-from tf_offrl.core.optimize import blend
+from tf_offrl.core.updates.optimize import blend
 from tf_offrl.ops.gaussians import SquashedGaussian
 
 

@@ -12,8 +12,8 @@ from tf_offrl.agents.diffuser import policies
 from tf_offrl.agents.diffuser.plans import Planner, PlanSpace, denoise
 from tf_offrl.core.batches import Windows
 from tf_offrl.core.layouts import ObservationLayout
-from tf_offrl.core.optimize import blend
 from tf_offrl.core.task import Statistics
+from tf_offrl.core.updates.optimize import blend
 from tf_offrl.ops.cosine_diffusion import Schedule
 
 SMALL = {"horizon": 4, "width": 8, "n_groups": 1, "width_multipliers": (1,)}

@@ -20,8 +20,8 @@ from tests.support import (
 )
 from tests.tiny_agents import CASES, case, tiny
 from tf_offrl.core.batches import TransitionRequest
+from tf_offrl.core.updates.variables import named_variables
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.core.variables import named_variables
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.export.probes import probe_observations

@@ -14,11 +14,11 @@ from tests.tiny_agents import tiny
 from tf_offrl.core import devices, units
 from tf_offrl.core.fields import OPTIMIZERS
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.core.optimize import minimize
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
+from tf_offrl.core.updates.optimize import minimize
+from tf_offrl.core.updates.optimizers import Optimizer
+from tf_offrl.core.updates.variables import named_variables
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.core.variables import named_variables
 from tf_offrl.networks.layers import Dense, Scalar
 
 

@@ -19,7 +19,8 @@ from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.data import arrays
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.evaluation.numpy_policy import CompiledPolicy
-from tf_offrl.evaluation.off_policy.view import SharedView
+from tf_offrl.evaluation.off_policy.candidates import AgentCandidate
+from tf_offrl.evaluation.off_policy.view import View
 from tf_offrl.export.probes import probe_observations
 from tf_offrl.sampling.derived import stacks_at
 from tf_offrl.sampling.store import Store
@@ -68,17 +69,14 @@ def test_selection_sees_the_stack_and_the_mask_that_each_policy_acts_on():
         set_up(tiny(rl.BC, **chosen), dataset)
         for chosen in ({}, {"frame_stack": 2, "stack_actions": True}, {"frame_stack": 3})
     ]
-    policies = [UserPolicy(setup.agent, setup.task) for setup in setups]
-    view = SharedView(dataset, policies)
-    acted_on = np.delete(
-        view.dataset().observations, dataset.observation_starts + dataset.lengths, 0
-    )
-    for setup, policy in zip(setups, policies, strict=True):
-        batch = next(setup.learner._in_order())
+    view = View(dataset, History(3, True), 2, seed=0)
+    for setup in setups:
+        policy, batch = UserPolicy(setup.agent, setup.task), next(setup.learner._in_order())
         expected, _ = policy.on_stacks.act(
             batch.observation, {}, KEY, action_mask=batch.action_mask
         )
-        close(view.act(policy, tf.constant(acted_on), KEY), expected + 5)
+        (candidate := AgentCandidate("", policy)).join(view)
+        close(candidate.actions_at(view.positions), expected)
 
 
 def test_a_random_shift_moves_whole_images_and_repeats_their_edges():

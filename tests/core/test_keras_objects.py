@@ -16,8 +16,8 @@ from tests.support import PROJECT, close, plain_task, set_up, toy_dataset
 from tests.tiny_agents import case, tiny
 from tf_offrl.config import gin_reader, stored_config
 from tf_offrl.core import units
-from tf_offrl.core.optimize import minimize
 from tf_offrl.core.task import Normalization
+from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.training.strategies import make_strategy
 

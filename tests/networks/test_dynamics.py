@@ -9,8 +9,8 @@ import tf_offrl
 from tests.support import KEY, close, f32, set_up
 from tf_offrl import Dataset
 from tf_offrl.core.devices import compiled
-from tf_offrl.core.optimize import minimize
-from tf_offrl.core.optimizers import Optimizer
+from tf_offrl.core.updates.optimize import minimize
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.dynamics import Dynamics
 from tf_offrl.ops import dynamics
 

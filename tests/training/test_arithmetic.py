@@ -8,8 +8,8 @@ import tensorflow as tf
 import tf_offrl
 from tests.gpu_checks import operations
 from tests.support import KEY, close, set_up, toy_dataset
-from tf_offrl.core.optimize import apply
-from tf_offrl.core.optimizers import Optimizer
+from tf_offrl.core.updates.optimize import apply
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.layers import Dense
 
 

@@ -11,9 +11,9 @@ from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.networks.actors import ChoiceNetwork, GaussianActor, choice_policies
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.layers import Scalar

@@ -96,7 +96,7 @@ def _reading_experiment(
     flags: Mapping[str, Any],
 ) -> Iterator["_Reader"]:
     trusted = flags.get("Experiment.trust_env_code", any(map(_CONSENT.fullmatch, bindings)))
-    sections = [Experiment, *NESTED_SECTIONS.values(), *others]
+    sections: list[type] = [Experiment, *NESTED_SECTIONS.values(), *others]
     with _reading(sections, trusted, flags.get("Experiment.dataset")) as reader:
         reader.read_all(base, files, bindings)
         for name, value in flags.items():

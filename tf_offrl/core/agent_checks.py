@@ -10,8 +10,8 @@ from tf_offrl.base import console
 from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.core.optimizers import Optimizer
-from tf_offrl.core.variables import named_variables, parts_of
+from tf_offrl.core.updates.optimizers import Optimizer
+from tf_offrl.core.updates.variables import named_variables, parts_of
 
 DATA = "sampled_data"  # The name of every variable that holds the dataset.
 

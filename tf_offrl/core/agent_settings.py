@@ -12,7 +12,7 @@ from tf_offrl.core.task import Task
 
 if TYPE_CHECKING:
     from tf_offrl.core.agent import Agent
-    from tf_offrl.core.optimizers import Optimizer
+    from tf_offrl.core.updates.optimizers import Optimizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class AgentSettings(Settings):
 
     def optimizer_for(self, name: str, networks: Any, **options: Any) -> "Optimizer":
         """Reads `<name>_learning_rate`, and any `<name>_optimizer` and `<name>_weight_decay`."""
-        from tf_offrl.core.optimizers import for_network
+        from tf_offrl.core.updates.optimizers import for_network
 
         return for_network(self, name, networks, **options)
 

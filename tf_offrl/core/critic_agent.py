@@ -10,8 +10,8 @@ from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.optimize import blend
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import blend
 
 _MARGIN = 0.1
 

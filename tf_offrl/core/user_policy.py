@@ -15,7 +15,7 @@ from tf_offrl.core.agent import Agent, Policy, State
 from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import ACTION_MASK, GOAL, Task
-from tf_offrl.core.variables import named_variables
+from tf_offrl.core.updates.variables import named_variables
 
 _LABEL = re.compile(r"\s*(\w+)\s*(?:\((.*)\))?\s*")
 

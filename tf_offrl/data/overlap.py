@@ -13,8 +13,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 def sketch(dataset: Dataset) -> list[int]:
     """The smallest hashes of 32 steps in a row, which are a fair sample of all such stretches."""
-    hashes = np.unique(_hashes(dataset))[:_N_KEPT] if _can_hash(dataset) else np.zeros(0)
-    return hashes.tolist()
+    return np.unique(_hashes(dataset))[:_N_KEPT].tolist() if _can_hash(dataset) else []
 
 
 def repeats(dataset: Dataset, sketched: Sequence[int]) -> bool:

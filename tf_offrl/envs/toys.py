@@ -17,7 +17,7 @@ class Slalom(gymnasium.Env):
     """
 
     observation_space = spaces.Box(-1, 1, (1,))
-    action_space = spaces.Box(np.float32([-1, 0]), np.float32([1, 1]))
+    action_space = spaces.Box(np.array([-1, 0], "f4"), np.ones(2, "f4"))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.core import devices, precision
+from tf_offrl.core import devices
+from tf_offrl.core.updates import precision
 from tf_offrl.networks.layers import Dense, Network
 
 # (filters, kernel, stride). The first is DQN's, which needs frames of at least 36 by 36.

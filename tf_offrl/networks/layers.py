@@ -9,9 +9,10 @@ import tensorflow as tf
 from tabulate import tabulate
 from tensorflow.python.eager import record
 
-from tf_offrl.core import devices, precision
-from tf_offrl.core.optimizers import squared_kernels
+from tf_offrl.core import devices
 from tf_offrl.core.random import shape_of
+from tf_offrl.core.updates import precision
+from tf_offrl.core.updates.optimizers import squared_kernels
 from tf_offrl.networks.initializers import FAN_IN, Init
 
 
@@ -19,7 +20,7 @@ class Network(keras.Layer):
     """A Keras layer that creates all its weights in `__init__`."""
 
     def __init__(self) -> None:
-        super().__init__(dtype="float32")  # See `core.precision`.
+        super().__init__(dtype="float32")  # See `core.updates.precision`.
         self.built = True
 
     def weight(self, name: str, value: Any, *, trainable: bool = True) -> keras.Variable:

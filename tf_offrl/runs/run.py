@@ -12,8 +12,8 @@ from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.core.variables import assign_all, named_variables
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.envs import matching
 from tf_offrl.envs.recipes import EnvRecipe

@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.errors import TrainingError
-from tf_offrl.core import devices, precision
+from tf_offrl.core import devices
 from tf_offrl.core.agent import PRIORITIES, Phase, Update
 from tf_offrl.core.random import Key
+from tf_offrl.core.updates import precision
 from tf_offrl.core.xla.program import Program
 from tf_offrl.sampling.feeds import Feed
 from tf_offrl.training.strategies import is_distributed

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.core import precision
 from tf_offrl.core.agent import Agent, Phase
 from tf_offrl.core.agent_checks import UnsavedVariables
 from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest
 from tf_offrl.core.history import History
-from tf_offrl.core.variables import assign_all, named_variables
+from tf_offrl.core.updates import precision
+from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.sampling.derived import compute_column, require_room
 from tf_offrl.sampling.feeds import Feed, Stream
 from tf_offrl.sampling.priorities import PriorityTree

@@ -12,9 +12,9 @@ from tf_offrl.base.settings import changed, setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase
 from tf_offrl.core.batches import Transitions
-from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.mlp import ObservationMLP
 from tf_offrl.ops.divergences import dual_divergence, gradient_penalty

@@ -13,10 +13,10 @@ from tf_offrl.agents.diffuser.temporal_unet import Architecture, Denoiser, PlanV
 from tf_offrl.core import devices
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.batches import WindowRequest, Windows
-from tf_offrl.core.optimize import blend, minimize
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import blend, minimize
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.layers import RunningMean
 from tf_offrl.networks.mlp import MLP, with_target
 from tf_offrl.ops.cosine_diffusion import Schedule, loss_weights
@@ -42,7 +42,8 @@ class DiffuserAgent(Agent):
         )
         self.denoiser_optimizer = self._optimizer("denoiser", self.denoiser, settings.train_steps)
         self.value: Any = None
-        self.average_value = self.inverse = self.usual_slope = None
+        self.average_value = self.inverse = None
+        self.usual_slope: RunningMean | None = None
         if settings.steps_with_value:
             self._add_value(rng)
         if settings.inverse_dynamics:

@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.diffuser.short_convolution import convolve
-from tf_offrl.core import devices, precision
+from tf_offrl.core import devices
+from tf_offrl.core.updates import precision
 from tf_offrl.networks.initializers import FAN_IN
 from tf_offrl.networks.layers import Dense, LayerNorm, Network, project
 

@@ -11,9 +11,9 @@ from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import Transitions
 from tf_offrl.core.critic_agent import CriticAgent
-from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.networks.actors import ChoiceNetwork, choice_policies
 from tf_offrl.networks.critics import ChoiceCritics
 from tf_offrl.networks.mlp import ObservationMLP, with_target

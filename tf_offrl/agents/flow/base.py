@@ -16,10 +16,10 @@ from tf_offrl.core import devices, fields
 from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.critic_agent import CriticAgent, CriticSettings
-from tf_offrl.core.optimize import Loss, minimize_together
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import Loss, minimize_together
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.initializers import GLOROT

@@ -10,10 +10,10 @@ from tf_offrl.base.settings import setting
 from tf_offrl.core import devices, fields
 from tf_offrl.core.agent import Metrics, Policy
 from tf_offrl.core.batches import Transitions
-from tf_offrl.core.optimize import Loss
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import Loss
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.mlp import ObservationMLP, tanh_gelu
 

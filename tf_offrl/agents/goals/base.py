@@ -15,9 +15,9 @@ from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import GoalMix, Hindsight, TransitionRequest
 from tf_offrl.core.critic_agent import CriticAgent, CriticSettings
 from tf_offrl.core.layouts import ObservationLayout
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.actors import choice_policies
 from tf_offrl.networks.initializers import GLOROT, glorot
 from tf_offrl.networks.mlp import ObservationMLP, tanh_gelu

@@ -8,9 +8,9 @@ import tensorflow as tf
 from tf_offrl.agents.goals.base import GoalSettings, goal_actor, goal_policies, surprise
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.batches import GoalMix, Hindsight, TransitionRequest, Transitions
-from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from tf_offrl.base.settings import changed, setting
 from tf_offrl.core import devices, fields, units
 from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import Transitions
-from tf_offrl.core.optimize import minimize_together
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize_together
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.mlp import tanh_gelu, with_target

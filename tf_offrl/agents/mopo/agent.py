@@ -20,9 +20,9 @@ from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
 from tf_offrl.core.history import History
-from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.networks.actors import GaussianActor
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.dynamics import Dynamics, Prediction
@@ -145,6 +145,7 @@ class MOPOAgent(CriticAgent):
         return self.task.episodes is not None and self.task.episodes.count >= _HELD_OUT_PERIOD
 
     def fit_dynamics(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
+        assert batch.episode_index is not None
         held = tf.cast(batch.episode_index % _HELD_OUT_PERIOD == 0, tf.float32) * self.holds_out
         metrics = minimize(self.dynamics_optimizer, lambda: self.dynamics.loss(batch, 1 - held))
         rows = metrics.pop("errors"), metrics.pop("endings")

@@ -13,10 +13,10 @@ from tf_offrl.core import devices
 from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import DerivedColumn, TransitionRequest, Transitions
 from tf_offrl.core.critic_agent import CriticAgent
-from tf_offrl.core.optimize import minimize
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.layers import RunningMean
 from tf_offrl.networks.mlp import with_target

@@ -13,9 +13,9 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import PRIORITIES, Metrics, Phase, Policy, State
 from tf_offrl.core.batches import Priorities, Transitions
 from tf_offrl.core.critic_agent import CriticAgent
-from tf_offrl.core.optimize import apply, gradients
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import apply, gradients
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.mlp import with_target
 from tf_offrl.ops import choices, quantiles

@@ -11,9 +11,9 @@ from tf_offrl.agents.transformer.settings import DecisionTransformer
 from tf_offrl.core import devices, units
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy, State
 from tf_offrl.core.batches import WindowRequest, Windows
-from tf_offrl.core.optimize import minimize
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
+from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.layers import Dense, Network
 from tf_offrl.ops import choices

@@ -10,9 +10,9 @@ from scipy import special
 from tf_offrl.core.agent import Agent, Metrics, Phase
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.devices import cached
-from tf_offrl.core.optimize import minimize
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key, shape_of
+from tf_offrl.core.updates.optimize import minimize
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.view import FOLD, View
 from tf_offrl.networks.dynamics import StackedMLP

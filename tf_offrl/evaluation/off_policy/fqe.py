@@ -14,9 +14,9 @@ from tf_offrl.core.agent import Agent, Metrics, Phase
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.devices import cached
 from tf_offrl.core.layouts import ObservationLayout, Part
-from tf_offrl.core.optimize import blend, minimize
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.random import Key
+from tf_offrl.core.updates.optimize import blend, minimize
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation.off_policy.candidates import Candidate

@@ -48,7 +48,7 @@ class Rule(Candidate):
     ) -> tuple[np.ndarray, Any]:
         layout, actions = self.view.log.observation_layout, self.view.log.action_layout
         observations = layout.unflatten(self.view.newest(rows).copy())
-        if layout.table and isinstance(observations, np.ndarray) and observations.ndim == 2:
+        if layout.table and getattr(observations, "ndim", 0) == 2:
             observations = observations.view(NamedRows)
             observations.table = layout.table
         mask = {ACTION_MASK: masks} if self._takes_masks and masks is not None else {}

@@ -53,7 +53,7 @@ class Weighting:
 
     def figures(self, weighted: Weighted) -> dict[str, Any]:
         sizes, mean = weighted.effective_sizes(), float(weighted.weights[:, -1].mean())
-        found = {
+        found: dict[str, Any] = {
             "propensities": "logged" if self.is_logged else "fitted",
             "floored": self.floored,
             "effective_size": float(sizes[-1]),

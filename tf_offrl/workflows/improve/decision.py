@@ -15,7 +15,7 @@ from tf_offrl.workflows.improve.ladder import Rung
 from tf_offrl.workflows.selection import entrants, judged_data
 from tf_offrl.workflows.selection.entrants import Entrant
 from tf_offrl.workflows.selection.judged_data import JudgedData
-from tf_offrl.workflows.selection.ranking import Selection, sentence
+from tf_offrl.workflows.selection.ranking import Selection, cautions, sentence
 
 CHOOSING, CONFIRMING = "Choosing, on one held-out part", "Confirming, on another"
 
@@ -90,6 +90,6 @@ def _for(chosen: Entrant, stages: dict[str, Selection], lines: list[str]) -> Dec
         f"The chosen policy is {chosen.label}.",
         f"A value is {confirming.evidence.objective.describe()}, and {confirming.baseline_label} "
         f"is worth about {row['estimate'] - row['gain']:.4g}.",
-        *row["warnings"],
+        *cautions(row),
     ]
     return Decision(chosen, row, summary, stages)

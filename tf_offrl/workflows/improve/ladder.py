@@ -53,7 +53,7 @@ def rungs_for(data: Dataset, overrides: Mapping[str, Mapping[str, Any]]) -> list
             f"The settings of {min(unused)} have no effect, because the agents for these actions "
             f"are {', '.join(names)}."
         )
-    stack = {"frame_stack": hidden_state.FRAMES} if hidden_state.history_helps(data) else {}
+    stack: Any = {"frame_stack": hidden_state.FRAMES} if hidden_state.history_helps(data) else {}
     rungs = []
     for name, agent in agents.items():
         chosen = overrides.get(type(agent).__name__, {})

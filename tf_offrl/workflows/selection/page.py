@@ -2,6 +2,7 @@
 
 import base64
 import html
+import itertools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ h2 { margin-top: 1.8em; border-bottom: 1px solid #d5dae1 }
 table { border-collapse: collapse; font-size: .9em; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .8em; border-bottom: 1px solid #e3e7ec; text-align: left;
          overflow-wrap: normal }
-img { max-width: 100% }
+img { max-width: 100%; margin: 1em 0 }
 """
 _BLIND_SPOTS = (
     "Anything unlogged that swayed both the logged actions and their results, such as what an "
@@ -95,6 +96,7 @@ def _data(data: Dataset) -> list[str]:
 def _ranking(heading: str, selection: Selection) -> list[str]:
     rows = [
         [
+            str(rank),
             entrant.label,
             f"{row['estimate']:.4g}",
             f"{row['gain']:+.4g}",
@@ -102,13 +104,13 @@ def _ranking(heading: str, selection: Selection) -> list[str]:
             row["verdict"].replace("_", " "),
             "; ".join(row["warnings"]),
         ]
-        for row, entrant in zip(selection.rows, selection.entrants, strict=True)
+        for rank, row, entrant in zip(itertools.count(1), selection.rows, selection.entrants)
     ]
     return [
         f"<h2>{html.escape(heading)}</h2>",
         _paragraph(" ".join(selection.method())),
         _picture(selection.draw, "Each candidate's gain, with its interval"),
-        _table(["candidate", "value", "gain", "95% interval", "verdict", "warnings"], rows),
+        _table(["rank", "candidate", "value", "gain", "95% interval", "verdict", "warnings"], rows),
     ]
 
 

@@ -75,8 +75,8 @@ class Selection:
         """Sentences on the first row."""
         best = self.rows[0]
         if best["set_aside"]:
-            return ["Cannot tell which is best: every candidate is set aside.", *best["warnings"]]
-        lines = [sentence(best, "rank 1", self.baseline_label), *best["warnings"]]
+            return ["Cannot tell which is best: every candidate is set aside.", *cautions(best)]
+        lines = [sentence(best, "rank 1", self.baseline_label), *cautions(best)]
         if self.entrants[0].run in self.data.seen_by:
             lines.append(
                 "It was trained on the judged data, so it cannot be called better. Train with "
@@ -127,6 +127,10 @@ class Selection:
     def draw(self, path: Path) -> None:
         rows = [row | {"label": e.label} for row, e in zip(self.rows, self.entrants, strict=True)]
         draw_selection(path, rows, self.baseline_label)
+
+
+def cautions(row: Row) -> list[str]:
+    return [f"Warning: {warning}." for warning in row["warnings"]]
 
 
 def sentence(row: Row, subject: str, baseline: str) -> str:

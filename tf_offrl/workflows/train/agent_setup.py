@@ -11,7 +11,7 @@ from tf_offrl.core import agent_checks
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.task import Task
-from tf_offrl.core.variables import assign_all, named_variables
+from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.data import cache
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs import checkpoints

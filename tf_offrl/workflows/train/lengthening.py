@@ -3,9 +3,9 @@
 from tf_offrl.base import console
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
-from tf_offrl.core.optimizers import Optimizer
 from tf_offrl.core.task import Task
-from tf_offrl.core.variables import assign_all, named_variables, parts_of
+from tf_offrl.core.updates.optimizers import Optimizer
+from tf_offrl.core.updates.variables import assign_all, named_variables, parts_of
 
 
 def announce(earlier: Experiment, total: int, agent: Agent, task: Task) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
-from tf_offrl.core.variables import assign_all, named_variables
+from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.resume import Claim
 from tf_offrl.runs.run import Run

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from tf_offrl.base import console
 from tf_offrl.core.agent import Agent
+from tf_offrl.core.updates.variables import named_variables
 from tf_offrl.core.user_policy import evaluated_labels
-from tf_offrl.core.variables import named_variables
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs.directory import Row
 from tf_offrl.runs.logs import Logs

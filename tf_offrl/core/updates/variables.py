@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_offrl.base import console
 from tf_offrl.core.agent import Agent
-from tf_offrl.core.optimizers import Optimizer
+from tf_offrl.core.updates.optimizers import Optimizer
 
 # Marks what 1.0.0 left out of its checkpoints: plain Keras optimisers and tf.Modules.
 _HELD = "/held/"

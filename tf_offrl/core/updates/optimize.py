@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_offrl.base.errors import InputError
 from tf_offrl.core import devices
 from tf_offrl.core.agent import Metrics
-from tf_offrl.core.optimizers import Optimizer
+from tf_offrl.core.updates.optimizers import Optimizer
 
 Gradients = list[tf.Tensor]
 Loss = Callable[[], tuple[tf.Tensor, Metrics]]

@@ -1,0 +1,1 @@
+"""Gradient steps, and the variables that they move."""

@@ -57,11 +57,8 @@ def encoder_weights(settings, seed=0, dataset=None):
     return [n.encoder.get_weights() for n in (agent.actor.mlp, agent.critics, agent.target_critics)]
 
 
-@pytest.mark.contract
-@pytest.mark.parametrize(
-    "name",
-    ["bear", *(pytest.param(n, marks=pytest.mark.slow) for n in ("brac_dual", "qgpo", "fqf"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["bear", "brac_dual", "qgpo", "fqf"])
 def test_python_and_gin_train_alike_resume_exactly_and_load_elsewhere(name, cli, tmp_path):
     settings, dataset, _ = case(name)
     agent = type(settings).__name__
@@ -151,10 +148,10 @@ def test_pretrained_weights_are_copied_and_frozen_ones_stay(tmp_path):
 
 
 def test_a_users_class_is_imported_only_with_consent(cli, tmp_path, monkeypatch):
-    (tmp_path / "own_nets.py").write_text(NETS.replace("@gin.configurable\n", ""))
+    (tmp_path / "doubling_nets.py").write_text(NETS.replace("@gin.configurable\n", ""))
     monkeypatch.syspath_prepend(tmp_path)
     run = rl.train(
-        tiny(rl.BC, encoder=__import__("own_nets").doubled), toy_dataset(), "run", **QUIET
+        tiny(rl.BC, encoder=__import__("doubling_nets").doubled), toy_dataset(), "run", **QUIET
     )
     command = [
         sys.executable,
@@ -163,7 +160,7 @@ def test_a_users_class_is_imported_only_with_consent(cli, tmp_path, monkeypatch)
         "--output=policy",
     ]
     refused = subprocess.run(command, capture_output=True, text=True)
-    assert refused.returncode == 2 and "Doubling from the module own_nets" in refused.stderr
+    assert refused.returncode == 2 and "Doubling from the module doubling_nets" in refused.stderr
     subprocess.run([*command, "--trust_env_code"], check=True)
     loaded = tf.saved_model.load("policy")
     served = loaded.act(tf.ones((1, 3)))["action"]

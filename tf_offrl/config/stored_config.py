@@ -62,7 +62,7 @@ def from_json(stored: dict[str, Any], root_dir: Path, *, trusted: bool = False) 
         consent.allow_imports_from(Path(), root_dir, trusted=True)
     try:
         values = {**stored["Experiment"], "trust_env_code": trusted, "callbacks": ()}
-        agent_class = _agent_class(values["agent"], stored["agent_module"], root_dir, trusted)
+        agent_class = _agent_class(values["agent"], stored, root_dir, trusted)
         values["agent"] = agent_class(**stored[values["agent"]])
         for module in keras_objects.foreign_modules(values["agent"].templates()) if trusted else ():
             _import(module, root_dir)
@@ -90,7 +90,8 @@ def unreachable_classes(experiment: Experiment) -> list[str]:
     return [*[agent.__name__] * is_unreachable, *dict.fromkeys(layers)]
 
 
-def _agent_class(name: str, module: str | None, root_dir: Path, trusted: bool) -> Any:
+def _agent_class(name: str, stored: dict[str, Any], root_dir: Path, trusted: bool) -> Any:
+    module = stored["agent_module"]
     if module is None:
         return getattr(importlib.import_module(AGENT_MODULES[name]), name)
     if module not in sys.modules and not (trusted or _defines_agent(module, name, root_dir)):
@@ -104,10 +105,16 @@ def _agent_class(name: str, module: str | None, root_dir: Path, trusted: bool) -
     if isinstance(found, type) and issubclass(found, AgentSettings):
         return found
     # It may lie inside a function, or have moved from a script to a module.
-    for found in reversed(list(_subclasses(AgentSettings))):
-        is_own = not found.__module__.startswith("tf_offrl.")
-        if found.__name__ == name and is_own and module in ("__main__", found.__module__):
-            return found
+    namesakes: list[Any] = [
+        each
+        for each in reversed(list(_subclasses(AgentSettings)))
+        if each.__name__ == name
+        and not each.__module__.startswith("tf_offrl.")
+        and module in ("__main__", each.__module__)
+        and set(stored[name]) <= {field.name for field in dataclasses.fields(each)}
+    ]
+    if namesakes:
+        return min(namesakes, key=lambda each: each.__module__ != module)
     if module == "__main__":
         raise InputError(
             f"{root_dir} was trained with {name}, which was defined in a script or a notebook, so "

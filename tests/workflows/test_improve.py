@@ -27,6 +27,8 @@ def test_the_ladder_is_cut_to_the_time_and_keeps_the_users_own():
     assert ladder.lengths_within(rungs, 33, 2, 100) == {rungs[1].name: 400, rungs[2].name: 400}
     own = ladder.Rung("yours", rl.CQL(train_steps=9999), is_fixed=True)
     assert ladder.lengths_within([*rungs, own], 1, 1, 100) == {"yours": 9999}
+    continued = ladder.Rung("continued", rl.CQL(), continues=True)
+    assert "continued" in ladder.lengths_within([*rungs, continued], 33, 2, 100)
 
 
 @pytest.mark.parametrize(

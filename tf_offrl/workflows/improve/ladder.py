@@ -79,13 +79,10 @@ def lengths_within(
     n_rounds = int(np.clip(seconds // (_SECONDS_TO_START + _LEAST_SECONDS), 1, n_rounds))
     each = max(seconds / n_rounds - _SECONDS_TO_START, _LEAST_SECONDS / 3)
     # The user's own come first, and then the middle of the ladder, which suits most logs.
-    middle = (len(rungs) - 1) / 2
-    order = sorted(enumerate(rungs), key=lambda pair: (not pair[1].is_fixed, abs(pair[0] - middle)))
-    kept = [
-        rung
-        for place, (_, rung) in enumerate(order)
-        if rung.is_fixed or place < n_rounds * n_workers
-    ]
+    own = [rung for rung in rungs if rung.is_fixed or rung.continues]
+    others = [rung for rung in rungs if rung not in own]
+    central = sorted(others, key=lambda rung: abs(others.index(rung) - (len(others) - 1) / 2))
+    kept = own + central[: max(n_rounds * n_workers - len(own), 0)]
     affordable = max(1, int(each * clone_rate / _COST_OF_AN_UPDATE))
     return {
         rung.name: rung.agent.train_steps

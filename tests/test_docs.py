@@ -35,7 +35,7 @@ def test_the_tutorial_ends_with_a_policy_that_holds_the_temperature(cli, tmp_pat
     for _, program, *flags in commands[1:]:
         printed.append(cli(program.removeprefix("run/").removesuffix(".py"), *flags))
     assert len(printed) == 5 and "is better than the logging policy" in printed[1].err
-    assert "Outside (C)" in printed[2].err and (tmp_path / "shadow.png").exists()
+    assert "Outside (C)" in printed[2].out and (tmp_path / "shadow.png").exists()
     exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], example := {})
     assert example["valid"] and example["in_range"] and example["power"] > 60
 

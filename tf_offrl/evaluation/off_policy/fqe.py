@@ -128,7 +128,7 @@ class FittedQ(Agent):
         starts = np.sort(view.rng().permutation(starts)[:_MOST_STARTS])
         drawn = self.draw_actions(view.positions[starts], _DRAWS_A_START)
         values = np.mean([self.values_at(starts, draw) for draw in drawn.swapaxes(0, 1)], axis=0)
-        weights = view.weights[starts].T[:, None]
+        weights = view.start_weights(starts)[:, None]
         means = ((values * weights).sum(axis=-1) / weights.sum(axis=-1)).T
         return means * (
             1 - self.objective.critic_discount if self.objective.kind == "per_step" else 1

@@ -42,7 +42,7 @@ class WorldModel(Agent):
             "adam", self.dynamics, 4e-3, decay_steps=n_updates, decay_floor=0.01
         )
         steps, rng = view.steps_to_start_from(objective.from_all_states), view.rng()
-        chances = view.weights[steps].astype(float).T
+        chances = view.start_weights(steps)
         starts = np.concatenate([rng.choice(steps, n, p=each / each.sum()) for each in chances])
         self._starts = view.rows[view.positions[starts]]
         self._members = np.repeat(np.arange(view.n_members, dtype=np.int32), n)

@@ -76,6 +76,11 @@ class View:
     def steps_to_start_from(self, from_all_states: bool) -> np.ndarray:
         return np.arange(self.log.n_transitions) if from_all_states else self.log.starts
 
+    def start_weights(self, steps: np.ndarray) -> np.ndarray:
+        """[members, steps]. A member that drew none of these steps takes them all alike."""
+        weights = self.weights[steps].T.astype(float)
+        return np.where(weights.any(axis=1, keepdims=True), weights, 1.0)
+
     def fit(self, agent: Agent, dataset: Dataset | None = None) -> Learner:
         """Trains an estimator's one phase on the usual compiled loop."""
         dataset, strategy, (phase,) = (
@@ -121,7 +126,8 @@ def _only_flags(rows: np.ndarray) -> np.ndarray:
 def _resampled(n_blocks: int, n_members: int, rng: np.random.Generator) -> np.ndarray:
     """[blocks, members]: how often each member draws each block."""
     counts = np.ones((n_blocks, n_members), np.float32)
+    lacking = rng.permutation(n_blocks) % n_members  # In turn, one could miss every morning.
     for member in range(n_members * (n_blocks > 1)):
-        offered = np.flatnonzero(np.arange(n_blocks) % n_members != member)
+        offered = np.flatnonzero(lacking != member)
         counts[:, member] = np.bincount(rng.choice(offered, n_blocks), minlength=n_blocks)
     return counts

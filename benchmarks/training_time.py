@@ -1,81 +1,68 @@
-"""Measures what the locomotion presets cost on one core, and draws score against that time.
+"""Trains one locomotion preset afresh, noting the processor's time, and draws score against it.
 
-Usage: python benchmarks/training_time.py measure DATASET [preset ...]
+Usage: python benchmarks/training_time.py train PRESET ROBOT SEED [binding ...]
        python benchmarks/training_time.py draw
 """
 
 import argparse
-import dataclasses
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import tf_offrl
 from tf_offrl.runs.directory import default_rows, read_rows
 
 ROOT = Path(__file__).parent.parent
-COSTS = ROOT / "benchmarks/locomotion/costs.json"
-RUNS = ROOT / "benchmarks/locomotion/regenerated_hopper-medium-v0"
-PRESETS = ("brac_primal", "brac_dual", "bear", "qgpo", "diffuser", "bc")
-_N_UPDATES, _N_ROWS = 300, 20_000
+STORED = ROOT / "benchmarks/locomotion"
+CHARTED = ("brac_primal", "brac_dual", "bear", "qgpo", "diffuser", "bc")
+MINUTES_FILE = "cpu_minutes.json"
 
 
-def cpu_seconds(work: Callable[..., Any], *arguments: Any) -> float:
-    began = time.process_time()
-    work(*arguments)
-    return time.process_time() - began
+class Stopwatch(tf_offrl.Callback):
+    """Processor time, which other work on the machine disturbs less than the clock's."""
+
+    def __init__(self) -> None:
+        self._began = time.process_time()
+        self._minutes: dict[int, float] = {}
+
+    def on_evaluation(self, step: int, rows: Sequence[Mapping[str, Any]]) -> None:
+        self._minutes[step] = round((time.process_time() - self._began) / 60, 2)
+
+    def on_end(self, run: Any) -> None:
+        (Path(run.root_dir) / MINUTES_FILE).write_text(json.dumps(self._minutes) + "\n")
 
 
-def measure(preset: str, source: str) -> list[dict[str, Any]]:
-    """For each phase, its length, the seconds before its first update, and those of each one."""
-    import tensorflow as tf
-
+def train(preset: str, robot: str, seed: int, bindings: Sequence[str], root_dir: Path) -> None:
     from tf_offrl.config import gin_reader
-    from tf_offrl.data.statistics import describe_task
-    from tf_offrl.runs.sources import load_data
-    from tf_offrl.sampling.store import Store
-    from tf_offrl.training.learner import Learner
+    from tf_offrl.workflows.train.offline import run_offline
 
-    experiment = gin_reader.parse([str(ROOT / f"gin_configs/tasks/locomotion/{preset}.gin")])
-    dataset = load_data(dataclasses.replace(experiment, dataset=source, n_train=_N_ROWS))
-    task = describe_task(dataset, experiment.agent)
-    agent, store = experiment.agent.make_agent(task, 0), Store.of(dataset, task)
-    learner, costs = Learner(agent, store, tf.distribute.get_strategy(), seed=0), []
-    while learner.step < learner.total_steps:
-        phase, end = learner.phase, learner.phase_end
-        # Derived columns grow with the data. Their compilation is scaled too, which errs long.
-        setup = cpu_seconds(learner.prepare_phase) * (experiment.n_train or _N_ROWS) / _N_ROWS
-        setup += cpu_seconds(learner.advance, learner.step + 2)
-        each = cpu_seconds(learner.advance, learner.step + _N_UPDATES) / _N_UPDATES
-        costs.append({"phase": phase.name, "length": phase.length, "setup": setup, "each": each})
-        learner.step = end
-    return costs
+    given = {
+        "Experiment.dataset": f"regenerated/{robot}-medium-v0",
+        "Experiment.seed": seed,
+        "Experiment.root_dir": str(root_dir),
+        "Experiment.callbacks": (Stopwatch(),),
+    }
+    gin_file = ROOT / f"gin_configs/tasks/locomotion/{preset}.gin"
+    run_offline(gin_reader.parse([str(gin_file)], bindings, given), overwrite=True)
 
 
-def minutes_at(step: int, costs: list[dict[str, Any]]) -> float:
-    seconds = 0.0
-    for phase in costs:
-        if step > 0:
-            seconds += phase["setup"] + phase["each"] * min(step, phase["length"])
-        step -= phase["length"]
-    return seconds / 60
-
-
-def draw(costs: dict[str, Any], path: Path) -> None:
+def draw(runs: Path, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((7.5, 4.2), layout="constrained")
     axes = figure.subplots()
-    for index, preset in enumerate(PRESETS):
-        for log in sorted(RUNS.glob(f"{preset}/*/eval.jsonl")):
-            rows = default_rows(read_rows(log))
-            minutes = [minutes_at(row["step"], costs[preset]) for row in rows]
+    for index, preset in enumerate(CHARTED):
+        for run in sorted(runs.glob(f"hopper/{preset}/seed*")):
+            rows = default_rows(read_rows(run / "eval.jsonl"))
+            clock = json.loads((run / MINUTES_FILE).read_text())
+            minutes = [clock[str(row["step"])] for row in rows]
             scores = [row["normalized_score"] for row in rows]
             axes.plot(minutes, scores, ".-", color=f"C{index}", linewidth=0.8, alpha=0.6)
             axes.plot(minutes[-1], scores[-1], "o", color=f"C{index}")
         axes.plot([], [], "o", color=f"C{index}", label=preset)
-    info = json.loads(next(RUNS.glob("bc/*/run.json")).read_text())
+    info = json.loads(next(runs.glob("hopper/bc/*/run.json")).read_text())
     low, high = info["reference_scores"]
     logged = 100 * (info["dataset"]["return_mean"] - low) / (high - low)
     axes.axhline(logged, color="grey", linestyle=":", label="the data")
@@ -87,17 +74,19 @@ def draw(costs: dict[str, Any], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=("measure", "draw"))
-    parser.add_argument("dataset", nargs="?", default="regenerated/hopper-medium-v0")
-    parser.add_argument("presets", nargs="*", default=PRESETS)
+    actions = parser.add_subparsers(dest="action", required=True)
+    training = actions.add_parser("train")
+    training.add_argument("preset")
+    training.add_argument("robot", choices=("hopper", "halfcheetah", "walker2d"))
+    training.add_argument("seed", type=int)
+    training.add_argument("bindings", nargs="*")
+    actions.add_parser("draw").add_argument("runs", nargs="?", type=Path, default=STORED)
     options = parser.parse_args()
-    costs = json.loads(COSTS.read_text()) if COSTS.exists() else {}
     if options.action == "draw":
-        draw(costs, ROOT / "docs/images/score_against_time.png")
+        draw(options.runs, ROOT / "docs/images/score_against_time.png")
         return
-    for preset in options.presets:
-        costs[preset] = measure(preset, options.dataset)
-        COSTS.write_text(json.dumps(costs, indent=1) + "\n")
+    root_dir = Path("runs/locomotion", options.robot, options.preset, f"seed{options.seed}")
+    train(options.preset, options.robot, options.seed, options.bindings, root_dir)
 
 
 if __name__ == "__main__":

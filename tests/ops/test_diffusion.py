@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import special, stats
 
 from tests.support import close, f32
 from tf_offrl.agents.diffuser.normalizers import Normalizer
+from tf_offrl.core.random import Key
 from tf_offrl.core.task import Statistics
 from tf_offrl.ops import vp_diffusion
 from tf_offrl.ops.cosine_diffusion import Schedule
@@ -82,7 +84,7 @@ def test_solver_with_two_modes(n, scale, right, mean):
 
 
 def test_cosine_schedule():
-    table = np.array(list(vars(Schedule.cosine(20)).values())).T
+    table = np.array(list(vars(Schedule.cosine(20)).values())[:5]).T
     expected = [
         (0.00799272, 0.992007, 0, 1, 0),
         (0.020075, 0.972093, 0.00574954, 0.716466, 0.283514),
@@ -90,6 +92,25 @@ def test_cosine_schedule():
         (0.999, 6.05964e-6, 0.992952, 0.0777663, 0.0314313),
     ]
     np.testing.assert_allclose(table[[0, 1, 10, 19]], expected, rtol=1e-5, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("n_visited", "visited"), [(2, [19, 0]), (5, [19, 14, 10, 5, 0]), (20, range(19, -1, -1))]
+)
+def test_fewer_steps_keep_each_visited_steps_noise_level(n_visited, visited):
+    schedule, seen = Schedule.cosine(20, n_visited), {}
+
+    def predict_clean(x, k):
+        seen[int(k)] = x.numpy()
+        return tf.fill(x.shape, 2.0)
+
+    start_key, key = Key.at(0, 0).split(2)
+    plans, _ = schedule.sample(start_key.normal([40_000]), key, predict_clean, lambda x: x)
+    assert list(seen) == list(visited)
+    for k, noisy in seen.items():
+        share = schedule.signal_share[k]
+        close([noisy.mean(), noisy.std()], [2 * share**0.5, (1 - share) ** 0.5], 0.02)
+    close(plans[:5], [2.0] * 5)
 
 
 @pytest.mark.parametrize(("kind", "normalized", "beyond"), [("gaussian", 2, 7), ("limits", 0.5, 4)])

@@ -1,4 +1,4 @@
-"""Diffuser's discrete cosine schedule, and its ancestral sampler (arXiv 2205.09991)."""
+"""Diffuser's discrete cosine schedule, and its sampler (arXiv 2205.09991)."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,19 +19,24 @@ class Schedule:
     variance: np.ndarray
     clean_weight: np.ndarray
     noisy_weight: np.ndarray
+    following: np.ndarray  # The step that the sampler visits after k, or -1 after the last.
 
     @classmethod
-    def cosine(cls, n_steps: int) -> "Schedule":
+    def cosine(cls, n_steps: int, n_visited: int | None = None) -> "Schedule":
+        """Visiting fewer steps, evenly spread, is DDIM with eta 1 (arXiv 2010.02502)."""
         curve = np.cos(0.5 * np.pi * (np.arange(n_steps + 1) / n_steps + 0.008) / 1.008) ** 2
-        beta = np.minimum(1 - curve[1:] / curve[:-1], 0.999)
-        share = np.cumprod(1 - beta)
-        before = np.append(1.0, share[:-1])
+        share = np.cumprod(1 - np.minimum(1 - curve[1:] / curve[:-1], 0.999))
+        visited = np.linspace(0, n_steps - 1, n_visited or n_steps).round().astype(int)
+        following = np.append(-1, visited)[np.searchsorted(visited, np.arange(n_steps))]
+        before = np.append(1.0, share)[following + 1]
+        beta = 1 - share / before
         return cls(
             beta,
             share,
             beta * (1 - before) / (1 - share),
             beta * np.sqrt(before) / (1 - share),
             np.sqrt(1 - beta) * (1 - before) / (1 - share),
+            following,
         )
 
     def scales(self, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -57,7 +62,7 @@ class Schedule:
             spread = _at(noise_share * np.sqrt(self.variance), k)
             noise = spread * key.fold(k, len(self.beta)).normal(shape_of(x))
             return (
-                k - 1,
+                tf.gather(tf.constant(self.following, tf.int32), k),
                 tf.ensure_shape(condition(mean + noise), start.shape),
                 tf.ensure_shape(x, start.shape),
             )

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import contents, run_isolated
 from tests.workflows import cluster_scenarios
+from tf_offrl.runs.directory import read_rows
 
 SWEEP = [
     "--gin_file=quick/bc.gin",
@@ -72,3 +73,19 @@ def test_a_sweep_replaces_no_file_of_someone_elses(cli, name):
     Path("study", name).write_text('{"method": "grid"}')
     assert "not this sweep's" in cli("sweep", *SWEEP, "--root_dir=study", status=2).err
     assert contents("study") == {name: b'{"method": "grid"}'}
+
+
+@pytest.mark.learning
+def test_seeds_trained_together_get_the_folders_that_they_would_alone(cli):
+    command = ["sweep", *SWEEP, "--seeds=3,4", "--workers=1"]
+    Path("together/example_pendulum/bc/seed5").mkdir(parents=True)
+    Path("together/example_pendulum/bc/seed5/run.json").write_text("{")
+    printed = cli(*command, "--seeds=3,4,5", "--root_dir=together", "--together=3", status=1).err
+    assert "seed5 FAILED" in printed and "seed4 finished" in printed
+    cli(*command, "--seeds=4", "--root_dir=alone")
+    alone, joined = (Path(name, "example_pendulum/bc/seed4") for name in ("alone", "together"))
+    assert {path.name for path in alone.iterdir()} == {path.name for path in joined.iterdir()}
+    returns = [read_rows(run / "eval.jsonl")[-1]["return_mean"] for run in (alone, joined)]
+    assert returns[0] == pytest.approx(returns[1])
+    log = (joined / "train.log").read_text()
+    assert "seed4" in log and "seed3" not in log

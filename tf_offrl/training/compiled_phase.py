@@ -15,6 +15,8 @@ from tf_offrl.core.random import Key
 from tf_offrl.core.updates import precision
 from tf_offrl.core.xla.program import Program
 from tf_offrl.sampling.feeds import Feed
+from tf_offrl.training import together
+from tf_offrl.training.loop import add_step, run_loop
 from tf_offrl.training.strategies import is_distributed
 
 
@@ -95,7 +97,11 @@ class CompiledPhase:
 
     def _run_span(self, start: int, stop: int, chunk: Sequence[tf.Tensor]) -> None:
         span = tf.constant([start, stop], tf.int32)
-        if self._program:
+        if self._program and (member := together.member.get()):
+            request = together.Request(self.steps, (self._seed, *chunk), self._sums, start, stop)
+            member.wait_for(request)
+            reached, self._sums = request.step, request.sums
+        elif self._program:
             reached, *self._sums = self._program([span, self._seed, *self._sums, *chunk])
         else:
             loop = self.loop or self._run_in_python
@@ -113,33 +119,16 @@ class CompiledPhase:
     def _run_loop(
         self, span: tf.Tensor, seed: tf.Tensor, sums: list[tf.Tensor], *chunk: tf.Tensor
     ) -> Any:
-        def unfinished(step: tf.Tensor, sums: list[tf.Tensor]) -> tf.Tensor:
-            return (step < span[1]) & tf.reduce_all(tf.math.is_finite(tf.concat(sums, axis=0)))
-
-        def advance(step: tf.Tensor, sums: list[tf.Tensor]) -> Any:
-            branches = [
-                functools.partial(self._add_step, index, step, sums, (seed, *chunk))
-                for index in range(len(sums))
-            ]
-            if len(branches) == 1:
-                return step + 1, branches[0]()
-            return step + 1, tf.switch_case(step % len(branches), branches)
-
-        return tf.while_loop(unfinished, advance, (span[0], sums), parallel_iterations=1)
+        return run_loop(self.steps, span, sums, (seed, *chunk))
 
     def _run_in_python(
         self, span: tf.Tensor, seed: tf.Tensor, sums: list[tf.Tensor], *chunk: tf.Tensor
     ) -> Any:
         step, stop = span.numpy().tolist()
         while step < stop and np.isfinite(sums[(step - 1) % len(sums)]).all():
-            sums = self._add_step(step % len(sums), tf.constant(step), sums, (seed, *chunk))
+            sums = add_step(self.steps, step % len(sums), tf.constant(step), sums, (seed, *chunk))
             step += 1
         return step, sums
-
-    def _add_step(
-        self, index: int, step: tf.Tensor, sums: list[tf.Tensor], inputs: Sequence[tf.Tensor]
-    ) -> list[tf.Tensor]:
-        return [*sums[:index], sums[index] + self.steps[index](step, *inputs), *sums[index + 1 :]]
 
     def _distributed_step(
         self, update: Update, shapes: dict[str, Any], *inputs: tf.Tensor

@@ -21,7 +21,10 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("vary", [], "Name.setting=[first, second]. Repeatable.", values)
     flags.DEFINE_string("root_dir", None, "The folder that holds the sweep's runs.", values)
     flags.DEFINE_integer(
-        "workers", None, "Runs at once; by default one a GPU or core.", 1, None, values
+        "workers", None, "Processes at once; by default one a GPU or core.", 1, None, values
+    )
+    flags.DEFINE_integer(
+        "together", 1, "How many seeds share a process and one compiled loop.", 1, None, values
     )
     flags.DEFINE_string("ray_address", None, "Run on this Ray cluster instead.", values)
     shared_flags.define(values, "trust_env_code")
@@ -51,9 +54,9 @@ def run(values: flags.FlagValues) -> None:
         missing = [job for job in jobs if not workers.is_finished(job)]
         console.say(f"{len(jobs)} runs, of which {len(jobs) - len(missing)} have already finished.")
         outcomes = (
-            workers.run_on_ray(missing, values.ray_address)
+            workers.run_on_ray(missing, values.ray_address, values.together)
             if values.ray_address and missing
-            else workers.run_locally(missing, values.workers)
+            else workers.run_locally(missing, values.workers, together=values.together)
         )
         with contextlib.closing(outcomes):
             for count, (job, failure) in enumerate(outcomes, 1):

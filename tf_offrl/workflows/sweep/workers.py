@@ -1,12 +1,15 @@
-"""Running a sweep's jobs, each in a process of its own, here or on a Ray cluster."""
+"""Running a sweep's jobs, in processes of their own, here or on a Ray cluster."""
 
 import concurrent.futures
 import contextlib
+import itertools
+import json
 import logging
 import os
 import queue
 import subprocess
 import sys
+import tempfile
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
@@ -21,7 +24,7 @@ from tf_offrl.workflows.sweep.plan import Job
 
 _THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 _SECONDS_FOR_A_DYING_WORKER = 30
-_CONFIG, _LOG = "sweep.gin", "train.log"
+CONFIG_FILE, LOG_FILE = "sweep.gin", "train.log"
 Outcome = tuple[Job, str | None]  # None if the run finished, and otherwise why not.
 
 
@@ -49,29 +52,35 @@ def _count_cores() -> int:
     return os.cpu_count() or 1
 
 
+def in_teams(jobs: Sequence[Job], size: int) -> list[list[Job]]:
+    """Up to `size` jobs that differ in nothing but the seed, which is their folder's own name."""
+    alike = [list(seeds) for _, seeds in itertools.groupby(jobs, lambda job: job.root_dir.parent)]
+    return [seeds[start : start + size] for seeds in alike for start in range(0, len(seeds), size)]
+
+
 def run_locally(
-    jobs: Sequence[Job], n_workers: int | None, seconds: float | None = None
+    jobs: Sequence[Job], n_workers: int | None, seconds: float | None = None, together: int = 1
 ) -> Generator[Outcome, None, None]:
     """After `seconds`, the runs that are under way are saved, and the rest are not started."""
-    cores, gpus = _count_cores(), _visible_gpus()
-    n_workers = max(1, min(count_workers(n_workers), len(jobs)))
+    cores, gpus, teams = _count_cores(), _visible_gpus(), in_teams(jobs, together)
+    n_workers = max(1, min(count_workers(n_workers), len(teams)))
     slots: queue.Queue[str | None] = queue.Queue()
     for index in range(n_workers):
         slots.put(gpus[index % len(gpus)] if gpus else None)
 
-    def work(job: Job) -> Outcome:
+    def work(team: Sequence[Job]) -> list[Outcome]:
         gpu = slots.get()
         try:
-            return job, run_job(job, max(1, cores // n_workers), gpu)
+            return run_team(team, max(1, cores // n_workers), gpu)
         finally:
             slots.put(gpu)
 
     pool = concurrent.futures.ThreadPoolExecutor(n_workers)
-    futures = [pool.submit(work, job) for job in jobs]
+    futures = [pool.submit(work, team) for team in teams]
     try:
         with contextlib.suppress(TimeoutError):
             for future in concurrent.futures.as_completed(futures, seconds):
-                yield future.result()
+                yield from future.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for worker in list(_running):
@@ -79,8 +88,10 @@ def run_locally(
     pool.shutdown()
 
 
-def run_on_ray(jobs: Sequence[Job], address: str) -> Generator[Outcome, None, None]:
-    """Each job takes one CPU, and one GPU if the cluster has any. Storage must be shared."""
+def run_on_ray(
+    jobs: Sequence[Job], address: str, together: int = 1
+) -> Generator[Outcome, None, None]:
+    """Each process takes one CPU, and one GPU if the cluster has any. Storage must be shared."""
     try:
         import ray
     except ImportError:
@@ -91,16 +102,17 @@ def run_on_ray(jobs: Sequence[Job], address: str) -> Generator[Outcome, None, No
         raise InputError(f"Cannot reach Ray at {address}: {str(error).splitlines()[0]}") from error
     try:
         remote = ray.remote(num_cpus=1, num_gpus=int(bool(ray.cluster_resources().get("GPU"))))(
-            run_job
+            run_team
         )
-        pending = {remote.remote(job, 1): job for job in jobs}
+        pending = {remote.remote(team, 1): team for team in in_teams(jobs, together)}
         while pending:
             (done,), _ = ray.wait(list(pending))
-            job = pending.pop(done)
+            team = pending.pop(done)
             try:
-                yield job, ray.get(done)
+                yield from ray.get(done)
             except ray.exceptions.RayError as error:
-                yield job, _record_failure(job, str(error).strip().splitlines()[-1])
+                reason = str(error).strip().splitlines()[-1]
+                yield from ((job, _record_failure(job, reason)) for job in team)
     finally:
         ray.shutdown()
 
@@ -108,7 +120,32 @@ def run_on_ray(jobs: Sequence[Job], address: str) -> Generator[Outcome, None, No
 _running: set[subprocess.Popen] = set()
 
 
-def run_job(job: Job, n_threads: int, gpu: str | None = None) -> str | None:
+def run_team(team: Sequence[Job], n_threads: int, gpu: str | None = None) -> list[Outcome]:
+    """Trains the jobs in one process."""
+    for job in team:
+        _prepare(job)
+    environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(n_threads))}
+    paths = [path for path in sys.path if path]  # For agents of one's own.
+    environment["PYTHONPATH"] = os.pathsep.join(path for path in paths if os.pathsep not in path)
+    if gpu is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = gpu
+    folders = [str(job.root_dir) for job in team]
+    with tempfile.TemporaryDirectory() as scratch, (team[0].root_dir / LOG_FILE).open("ab") as log:
+        (noted := Path(scratch, "statuses")).touch()
+        command = [sys.executable, "-m", "tf_offrl.cli.sweep_worker", str(noted)]
+        command += [json.dumps(folders), *paths]
+        # The worker ends when this pipe closes, so a killed sweep leaves nothing running.
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment
+        ) as worker:
+            _running.add(worker)
+            status = worker.wait()
+            _running.discard(worker)
+        statuses = dict(map(json.loads, noted.read_text().splitlines()))
+    return [(job, _failure(job, statuses.get(str(job.root_dir), status))) for job in team]
+
+
+def _prepare(job: Job) -> None:
     job.root_dir.mkdir(parents=True, exist_ok=True)
     # The worker of a sweep that was just killed may take a moment to go.
     with (
@@ -116,31 +153,14 @@ def run_job(job: Job, n_threads: int, gpu: str | None = None) -> str | None:
         filelock.FileLock(job.root_dir / ".lock", _SECONDS_FOR_A_DYING_WORKER),
     ):
         (job.root_dir / FAILURE_FILE).unlink(missing_ok=True)
-    config, log = job.root_dir / _CONFIG, job.root_dir / _LOG
-    files.write_text(config, job.config)
-    environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(n_threads))}
-    paths = [path for path in sys.path if path]  # For agents of one's own.
-    environment["PYTHONPATH"] = os.pathsep.join(path for path in paths if os.pathsep not in path)
-    if gpu is not None:
-        environment["CUDA_VISIBLE_DEVICES"] = gpu
-    command = [
-        sys.executable,
-        "-m",
-        "tf_offrl.cli.sweep_worker",
-        str(config),
-        *paths,
-    ]
-    with log.open("ab") as output:
-        # The worker ends when this pipe closes, so a killed sweep leaves nothing running.
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
-        ) as worker:
-            _running.add(worker)
-            status = worker.wait()
-            _running.discard(worker)
+    files.write_text(job.root_dir / CONFIG_FILE, job.config)
+    (job.root_dir / LOG_FILE).touch()
+
+
+def _failure(job: Job, status: int) -> str | None:
     if status == 0:
         return None
-    lines = log.read_text(errors="replace").strip().splitlines()
+    lines = (job.root_dir / LOG_FILE).read_text(errors="replace").strip().splitlines()
     reason = (
         f"killed by signal {-status}"
         if status < 0 or not lines
@@ -168,7 +188,7 @@ def write_manifest(root_dir: Path, jobs: Sequence[Job]) -> None:
     needed = [] if earlier is not None else [root_dir / SWEEP_MANIFEST]
     for job in jobs:
         if job.name not in (earlier or ()) and not (job.root_dir / "run.json").exists():
-            needed += [job.root_dir / name for name in (_CONFIG, _LOG, FAILURE_FILE)]
+            needed += [job.root_dir / name for name in (CONFIG_FILE, LOG_FILE, FAILURE_FILE)]
     if taken := [path for path in needed if path.exists()]:
         raise InputError(f"{taken[0]} exists and is not this sweep's. Use another --root_dir.")
     names = {*(earlier or ()), *(job.name for job in jobs)}

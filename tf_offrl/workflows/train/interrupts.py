@@ -1,7 +1,10 @@
 """Turning SIGINT and SIGTERM into a request to stop at the next safe moment."""
 
+import contextlib
+import contextvars
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
 
 from tf_offrl.base.errors import Interrupted
@@ -24,10 +27,23 @@ class Interrupts:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    @contextlib.contextmanager
+    def shared(self) -> Iterator[None]:
+        """Also stops the runs in threads that copy this context, which no signal can reach."""
+        token = _shared.set(self)
+        try:
+            with self:
+                yield
+        finally:
+            _shared.reset(token)
+
     def check(self, *ignored: object) -> None:
-        if self.received:
-            raise Interrupted(self.received)
+        if received := self.received or (_shared.get() or self).received:
+            raise Interrupted(received)
 
     def _note(self, number: int, frame: object) -> None:
         self.received = signal.Signals(number).name
         self.__exit__()
+
+
+_shared: contextvars.ContextVar[Interrupts | None] = contextvars.ContextVar("shared", default=None)

@@ -1,5 +1,6 @@
 """The manual's own commands and examples."""
 
+import json
 import re
 import runpy
 import shlex
@@ -50,6 +51,20 @@ def test_the_tutorial_ends_with_a_policy_that_holds_the_temperature(cli, tmp_pat
             room, _ = heater["step"](room, outside, float(policy([room, outside])[0]))
             errors.append(abs(room - 21))
         assert np.mean(errors[10:]) < most
+
+
+@pytest.mark.learning
+def test_the_notebook_learns_a_better_controller(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(PROJECT / "docs/examples")
+    notebook, names = json.loads((PROJECT / "docs/examples/heater.ipynb").read_bytes()), {}
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    names["plt"].close()
+    verdicts = names["verdicts"]["verdict"]
+    assert verdicts["learned"] == "better" and verdicts["always half"] != "better"
+    assert names["power"][0] > 90 and names["power"][-1] < 10
 
 
 def test_the_guides_agent_trains_from_outside_the_package_and_reloads(cli, tmp_path):

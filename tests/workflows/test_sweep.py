@@ -75,7 +75,7 @@ def test_a_sweep_replaces_no_file_of_someone_elses(cli, name):
     assert contents("study") == {name: b'{"method": "grid"}'}
 
 
-@pytest.mark.learning
+@pytest.mark.slow
 def test_seeds_trained_together_get_the_folders_that_they_would_alone(cli):
     command = ["sweep", *SWEEP, "--seeds=3,4", "--workers=1"]
     Path("together/example_pendulum/bc/seed5").mkdir(parents=True)

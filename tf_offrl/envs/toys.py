@@ -13,7 +13,7 @@ class Slalom(gymnasium.Env):
     """A road with an obstacle at every step, which can be passed on either side.
 
     The observation is the obstacle's centre. The action is a place across the road and a speed,
-    which is the reward. Hitting the obstacle ends the episode.
+    which is the reward. Hitting the obstacle, or straying far from it, ends the episode.
     """
 
     observation_space = spaces.Box(-1, 1, (1,))
@@ -24,22 +24,22 @@ class Slalom(gymnasium.Env):
         return self._next_obstacle(), {}
 
     def step(self, action: np.ndarray) -> Any:
-        crashed = bool(abs(action[0] - self._centre[0]) < 0.3)
+        crashed = not 0.2 < abs(action[0] - self._centre[0]) < 0.8
         return self._next_obstacle(), 0.0 if crashed else float(action[1]), crashed, False, {}
 
     def _next_obstacle(self) -> np.ndarray:
-        self._centre = self.np_random.uniform(-0.25, 0.25, 1).astype(np.float32)
+        self._centre = self.np_random.uniform(-0.15, 0.15, 1).astype(np.float32)
         return self._centre
 
 
 def undecided_driver(seed: int) -> Act:
-    """Passes left or right by the toss of a coin, at any speed."""
+    """Passes left or right by the toss of a coin, at any speed, and never crashes."""
     rng = np.random.default_rng(seed)
 
     def act(parts: list[np.ndarray], step: int) -> np.ndarray:
         n = len(parts[0])
-        place = rng.normal(parts[0][:, 0] + rng.choice([-0.55, 0.55], n), 0.08)
-        return np.column_stack([place.clip(-1, 1), rng.random(n)]).astype(np.float32)
+        place = parts[0][:, 0] + rng.choice([-1, 1], n) * rng.uniform(0.4, 0.6, n)
+        return np.column_stack([place, rng.random(n)]).astype(np.float32)
 
     return act
 

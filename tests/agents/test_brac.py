@@ -134,6 +134,7 @@ def test_trained_weights_move_towards_their_targets_and_stay_in_bounds(target, r
     agent = dual(
         c_iter=1,
         alpha=0.5,
+        alpha_min=0.2,
         alpha_max=1.0,
         alpha_learning_rate=2.0,
         train_alpha=True,
@@ -143,7 +144,19 @@ def test_trained_weights_move_towards_their_targets_and_stay_in_bounds(target, r
         target_entropy=-target,
     )
     metrics = agent.update(make_batch([[0.0]] * 4), KEY, tf.constant(0))
-    close([metrics["alpha"], metrics["alpha_entropy"]], [1.0, 2.5] if rises else [0, 0], 1e-3)
+    close([metrics["alpha"], metrics["alpha_entropy"]], [1.0, 2.5] if rises else [0.2, 0], 1e-3)
+
+
+def test_cloning_frees_an_actor_that_is_stuck_at_the_wrong_bound():
+    agent = dual(cloning_steps=150, train_steps=150, cloning_learning_rate=0.1)
+    batch, observation = make_batch([[-0.6], [-0.4]]), tf.zeros((1, 1))
+    set_all(agent.actor, 1)
+    assert tf.tanh(agent.actor(observation).mean) > 0.99
+    clone = tf.function(lambda: agent.phases()[0].update(batch, KEY, tf.constant(0)))
+    for _ in range(150):
+        clone()
+    close(tf.tanh(agent.actor(batch.observation).mean), [[-0.5], [-0.5]], 0.15)
+    assert [phase.length for phase in agent.phases()] == [150, 0, 0]
 
 
 def test_the_warm_start_ignores_the_critics():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase, Policy
@@ -39,6 +40,7 @@ class BRACSettings(ActorCriticSettings):
     alpha_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     cosine_decay: bool = fields.actor_cosine_decay()
     alpha: float = setting(1.0, "Weight of the divergence; it must outweigh Q.", at_least=0)
+    alpha_min: float = setting(0.0, "The least for a trained alpha; not in the paper.", at_least=0)
     alpha_max: float = setting(500.0, "The most that a trained alpha may reach.", above=0)
     train_alpha: bool = setting(False, "Adjust alpha to hold target_divergence.")
     target_divergence: float = setting(0.0, "The divergence that a trained alpha aims for.")
@@ -47,6 +49,16 @@ class BRACSettings(ActorCriticSettings):
     target_entropy: float | None = fields.target_entropy()
     value_penalty: bool = setting(True, "Penalise the backup too (BRAC-v), not only the actor.")
     n_action_samples: int = fields.n_action_samples(10)
+
+    def check(self) -> None:
+        if self.alpha_min > self.alpha_max:
+            raise InputError(f"{type(self).__name__}.alpha_min must not exceed alpha_max.")
+
+
+def likelihood_loss(actor: GaussianActor, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
+    """-mean log pi(a|s)."""
+    loss = -tf.reduce_mean(actor(batch.observation).log_prob_of_action(batch.action))
+    return loss, {"behavior_loss": loss}
 
 
 class BRACAgent(CriticAgent):
@@ -119,7 +131,7 @@ class BRACAgent(CriticAgent):
         metrics |= self.train_divergence(batch, divergence_key)
         if settings.train_alpha:
             metrics |= minimize(self.alpha_optimizer, lambda: self.alpha_loss(batch, alpha_key))
-            self.alpha.project(0.0, settings.alpha_max)
+            self.alpha.project(settings.alpha_min, settings.alpha_max)
             metrics["alpha"] = self.alpha()
         if settings.train_alpha_entropy:
             metrics |= minimize(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.agents.brac.base import BRACAgent, BRACSettings
+from tf_offrl.agents.brac.base import BRACAgent, BRACSettings, likelihood_loss
 from tf_offrl.base.settings import changed, setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase
@@ -36,6 +36,16 @@ class BRACDual(BRACSettings):
     discriminator_learning_rate: fields.Rate = fields.learning_rate(1e-3)
     discriminator_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     discriminator_weight_decay: float = fields.weight_decay()
+    cloning_steps: int = fields.phase_steps(
+        0, "First updates, which fit the actor to the logged actions. Not in the paper."
+    )
+    cloning_learning_rate: fields.Rate = fields.learning_rate(3e-3)
+
+    def check(self) -> None:
+        super().check()
+        if self.cloning_steps:
+            both = self.cloning_steps + self.warm_start_steps
+            self.require_within_run("cloning_steps + warm_start_steps", both)
 
     def build(self, task: Task, seed: int) -> "BRACDualAgent":
         return BRACDualAgent(self, task, np.random.default_rng(seed))
@@ -43,13 +53,17 @@ class BRACDual(BRACSettings):
 
 class BRACDualAgent(BRACAgent):
     def __init__(self, settings: BRACDual, task: Task, rng: np.random.Generator) -> None:
-        super().__init__(settings, task, rng, settings.train_steps)
+        super().__init__(settings, task, rng, settings.train_steps - settings.cloning_steps)
         self.discriminator = ObservationMLP(
             settings, task, settings.discriminator_layers, 1, rng, GLOROT, n_other=task.actions.size
         )
         self.discriminator_optimizer = settings.optimizer_for(
             "discriminator", self.discriminator, epsilon=1e-7
         )
+        if settings.cloning_steps:
+            self.cloning_optimizer = settings.optimizer_for(
+                "cloning", self.actor, decay_steps=settings.cloning_steps
+            )
 
     def phases(self) -> list[Phase]:
         settings = self.settings
@@ -57,7 +71,12 @@ class BRACDualAgent(BRACAgent):
             next_action=settings.value_penalty,
             extra_draws=settings.c_iter - 1,
         )
-        return self.brac_phases(request)
+        cloning = Phase("cloning", settings.cloning_steps, settings.transitions(), self.clone)
+        return [cloning] * bool(cloning.length) + self.brac_phases(request)
+
+    def clone(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
+        """A discriminator gives no gradient to an actor that starts far off in a rare state."""
+        return minimize(self.cloning_optimizer, lambda: likelihood_loss(self.actor, batch))
 
     def divergence(
         self,

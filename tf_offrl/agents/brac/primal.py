@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.agents.brac.base import BRACAgent, BRACSettings
+from tf_offrl.agents.brac.base import BRACAgent, BRACSettings, likelihood_loss
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
@@ -41,6 +41,7 @@ class BRACPrimal(BRACSettings):
         return 0 if self.behavior_run else self.behavior_steps
 
     def check(self) -> None:
+        super().check()
         if not self.behavior_run and not self.behavior_steps:
             raise InputError(
                 "BRACPrimal would have a random behaviour model. "
@@ -78,9 +79,7 @@ class BRACPrimalAgent(BRACAgent):
         return minimize(self.behavior_optimizer, lambda: self.behavior_loss(batch))
 
     def behavior_loss(self, batch: Transitions) -> tuple[tf.Tensor, Metrics]:
-        """-mean log pi_b(a|s)."""
-        loss = -tf.reduce_mean(self.behavior(batch.observation).log_prob_of_action(batch.action))
-        return loss, {"behavior_loss": loss}
+        return likelihood_loss(self.behavior, batch)
 
     def divergence(
         self,

@@ -32,7 +32,7 @@ def main() -> None:
         minutes = (time.monotonic() - began) / 60
         returns: dict[str, float] = {}
         for path in sorted(root_dir.glob("candidates/*/*/checkpoints")):
-            found = pools.true_returns(task, tf_offrl.Run(path.parent))
+            found = pools.true_returns(task, run := tf_offrl.Run(path.parent), run.steps)
             returns |= {
                 f"{path.parts[-3]} {step}": round(value, 3) for step, value in found.items()
             }

@@ -1,12 +1,13 @@
 """How well selection ranks the checkpoints of some runs, against their true returns.
 
-Usage: python -m benchmarks.testbed.pools TASK RUN [RUN ...] [--dataset NAME]
+Usage: python -m benchmarks.testbed.pools TASK RUN [RUN ...] [--dataset NAME] [--checkpoints 3]
 Each run keeps its true returns in true_returns.json, so that only the first call plays them.
 """
 
 import argparse
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from tf_offrl.workflows.selection import entrants, judged_data
 from tf_offrl.workflows.selection.ranking import Selection
 
 
-def true_returns(task: tasks.Task, run: Run) -> dict[int, float]:
+def true_returns(task: tasks.Task, run: Run, steps: Iterable[int]) -> dict[int, float]:
     """A run's own evaluations serve, where it has them."""
     path, label = (
         run.root_dir / "true_returns.json",
@@ -29,10 +30,15 @@ def true_returns(task: tasks.Task, run: Run) -> dict[int, float]:
     )
     known = {row["step"]: row["return_mean"] for row in run.evaluations if row["policy"] == label}
     known |= {int(step): value for step, value in files.json_object_or_empty(path).items()}
-    for step in set(run.steps) - set(known):
+    for step in set(steps) - set(known):
         known[step] = task.true_return(run.policy(step))
         files.write_json(path, known)
     return known
+
+
+def spaced(run: Run, n: int) -> list[int]:
+    """The first checkpoint, the last, and others evenly between."""
+    return sorted({run.steps[round(place)] for place in np.linspace(len(run.steps) - 1, 0, n)})
 
 
 def main() -> None:
@@ -40,15 +46,22 @@ def main() -> None:
     parser.add_argument("task", choices=tasks.NAMES)
     parser.add_argument("runs", nargs="+", type=Run)
     parser.add_argument("--dataset")
+    parser.add_argument("--checkpoints", type=int, default=3, help="How many from each run.")
     parser.add_argument("--gin_bindings", action="append", default=[])
     options = parser.parse_args()
     fqe, judging = gin_reader.parse_sections([FQE, Judging], [], options.gin_bindings)
     with tempfile.TemporaryDirectory() as folder:
         task, began = tasks.make(options.task, Path(folder), options.dataset), time.process_time()
-        offered = [each for run in options.runs for each in entrants.of_run(run, "all")]
+        steps = {run: spaced(run, options.checkpoints) for run in options.runs}
+        offered = [
+            each
+            for run in options.runs
+            for each in entrants.of_run(run, "all")
+            if each.name["step"] in steps[run]
+        ]
         found = Selection(offered, judged_data.for_runs(options.runs, task.dataset), fqe, judging)
     seconds = time.process_time() - began
-    known = {str(run.root_dir): true_returns(task, run) for run in options.runs}
+    known = {str(run.root_dir): true_returns(task, run, steps[run]) for run in options.runs}
     truths = [known[row["root_dir"]][row["step"]] for row in found.rows]
     for entrant, row, truth in zip(found.entrants, found.rows, truths, strict=True):
         kinds = [warning.partition(":")[0] for warning in row["warnings"]]

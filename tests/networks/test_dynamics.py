@@ -20,6 +20,10 @@ def test_known_answers():
     close(bounded, [-0.474004, -9.999955, 0.500028])
     # (0.01 e^2 - 2 + 0.04) / 2
     close(tf.reduce_mean(dynamics.gaussian_misfit(f32([0.1, -0.2]), f32([-2, 0]))), -0.943055)
+    with tf.GradientTape() as tape:
+        tape.watch(inputs := [f32([0.1]), f32([-2])])
+        weighted = dynamics.spread_weighted_misfit(*inputs)
+    close(tape.gradient(weighted, inputs), [[0.2 * np.e], [(1 - 0.01 * np.e**2) / np.e]])
     close(dynamics.largest_noise(f32([[[0.3, 0.4]], [[0.1, 0.1]]])), [0.5])
     # The means of the three that count are 2, 4 and 6.
     values = f32([[[1, 3]], [[3, 5]], [[90, 90]], [[5, 7]]])

@@ -20,6 +20,7 @@ from tf_offrl.ops import dynamics
 _ENDING_LAYERS = (64, 64)
 _BOUNDS_WEIGHT = 0.01
 _KERNEL_DECAY = 5e-5
+_USUAL_SPREAD = 0.135  # Keeps the weighted misfit in proportion to the penalties.
 
 
 class StackedMLP(Network):
@@ -159,7 +160,8 @@ class Dynamics(Network):
         is_reward = tf.range(self.size + 1) == self.size
         known = tf.cast(is_reward | ~self._is_filler(batch)[:, None], tf.float32)
         error = known * (mean - self.changes.standardized(change))
-        misfit = tf.reduce_mean(known * dynamics.gaussian_misfit(error, log_variance), axis=-1)
+        misfit = known * dynamics.spread_weighted_misfit(error, log_variance) / _USUAL_SPREAD
+        misfit = tf.reduce_mean(misfit, axis=-1)
         logits = self._ending_logits(inputs, following)
         ended = tf.cast(batch.bootstrap == 0, tf.float32)
         surprise = tf.nn.softplus(logits) - ended * logits

@@ -13,6 +13,14 @@ def gaussian_misfit(error: tf.Tensor, log_variance: tf.Tensor) -> tf.Tensor:
     return tf.square(error) * tf.exp(-log_variance) + log_variance
 
 
+def spread_weighted_misfit(error: tf.Tensor, log_variance: tf.Tensor) -> tf.Tensor:
+    """The misfit times a constant copy of the standard deviation (arXiv 2203.09168).
+
+    Unweighted, a fit gives up on what is hard to predict, such as a foot's impact, as mere noise.
+    """
+    return tf.stop_gradient(tf.exp(log_variance / 2)) * gaussian_misfit(error, log_variance)
+
+
 def largest_noise(std: tf.Tensor) -> tf.Tensor:
     """MOPO's penalty, max_k |sigma_k|, for [members, batch, size] (arXiv 2005.13239)."""
     std.shape.assert_has_rank(3)

@@ -17,7 +17,7 @@ from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.view import FOLD, View
 from tf_offrl.networks.dynamics import StackedMLP
 from tf_offrl.ops import choices
-from tf_offrl.ops.dynamics import bounded_log_variance, gaussian_misfit
+from tf_offrl.ops.dynamics import bounded_log_variance, gaussian_misfit, spread_weighted_misfit
 
 LEAST_PROPENSITY = 1e-3
 _BATCH_SIZE, _MOST_PASSES = 256, 30
@@ -53,9 +53,7 @@ class Clone(Agent, Candidate):
             loss = choices.cloning_loss(outputs, batch.action, batch.action_mask)
         else:
             mean, log_variance = _gaussian(outputs)
-            # Weighting by the spread keeps the noisy rows in the fit (arXiv 2203.09168).
-            spread = tf.stop_gradient(tf.exp(log_variance / 2))
-            loss = tf.reduce_mean(spread * gaussian_misfit(mean - batch.action, log_variance))
+            loss = tf.reduce_mean(spread_weighted_misfit(mean - batch.action, log_variance))
         return loss, {"cloning_loss": loss}
 
     def outputs(self, rows: tf.Tensor) -> tf.Tensor:

@@ -127,7 +127,7 @@ def _unused(view: View, objective: Objective, settings: Judging) -> dict[str, st
 def _model_sizes(view: View, objective: Objective, settings: Judging) -> tuple[Any, int, int]:
     """The layers, updates and rollouts. A small log is not gone over more than 100 times."""
     is_wide = view.newest(~view.is_flag[None]).sum() >= _WIDE_STATE
-    layers, n_updates = ((128, 128, 128), 8000) if is_wide else ((64, 64), 3000)
+    layers, n_updates = ((128, 128, 128), 16_000) if is_wide else ((64, 64), 3000)
     n_updates = min(n_updates, max(1000, 100 * view.log.n_transitions // 256))
     n_rollouts = int(np.clip(8000 // objective.horizon, 8, 64))
     return (

@@ -24,6 +24,8 @@ from tf_offrl.workflows.sweep.plan import Job
 from tf_offrl.workflows.train.offline import run_offline
 
 _CLONE_UPDATES_A_MINUTE = 4000
+_LEAST_SECONDS = 45  # However late it is, something must be tried.
+_GRACE_SHARE = 0.1  # Of the whole time. The lengths are estimates, so runs may end a little late.
 
 
 class _Deadline(Callback):
@@ -54,7 +56,7 @@ class Trainer:
         runs = self._train(clones, lengths, None)
         if not runs:
             raise TrainingError("The clone could not be trained, so there is nothing to judge by.")
-        if len(lengths) == len(clones):
+        if not any(rung.name in lengths for rung in others):
             rate = statistics.median(row["steps_per_second"] for row in runs[clones[0]].metrics)
             n_workers = 1 if self._in_memory else workers.count_workers()
             lengths |= ladder.lengths_within(others, deadline - time.monotonic(), n_workers, rate)
@@ -63,8 +65,7 @@ class Trainer:
             console.warn(f"There is no time for {', '.join(skipped)}. Raise --minutes to try them.")
         if self._folder.record.get("trained"):  # What the deadline cut short stays so.
             return runs | self._opened(others)
-        # However late it is, something must be tried.
-        deadline = max(deadline, time.monotonic() + 45) + 6 * minutes
+        deadline = max(deadline, time.monotonic() + _LEAST_SECONDS) + _GRACE_SHARE * 60 * minutes
         runs |= self._train([rung for rung in others if rung.name in lengths], lengths, deadline)
         self._folder.note(trained=True)
         return runs

@@ -28,6 +28,7 @@ DI_ENGINE_WORKLOADS = (
 PAIRS = {
     **{name: ("d3rlpy", name) for name in D3RLPY_AGENTS},
     **{name: ("di_engine", name) for name in DI_ENGINE_WORKLOADS},
+    "diffuser_action_5_steps": ("di_engine", "diffuser_action"),
     **{name: ("ours", f"{name}_without_xla") for name in ("brac_dual", "brac_primal")},
     "fqf_prioritized": ("ours", "fqf"),
     "bc_10m_rows": ("ours", "bc_1m_rows"),

@@ -9,7 +9,7 @@ import tf_offrl as rl
 from tests.support import KEY, close, f32, n_parameters, plain_task, set_all, set_up, toy_dataset
 from tests.tiny_agents import CASES
 from tf_offrl.agents.diffuser import policies
-from tf_offrl.agents.diffuser.plans import Planner, PlanSpace, denoise
+from tf_offrl.agents.diffuser.plans import Planner, PlanSpace, denoise, value_slope
 from tf_offrl.core.batches import Windows
 from tf_offrl.core.layouts import ObservationLayout
 from tf_offrl.core.task import Statistics
@@ -196,6 +196,7 @@ def test_each_environment_gets_its_own_best_plan():
         ({"mode": "goal"}, "needs Dict observations with a 'desired_goal'"),
         ({"clip_denoised": True}, "needs Diffuser.normalizer='limits'"),
         ({"n_groups": 3}, "must divide"),
+        ({"n_value_actions": 5}, "n_value_actions cannot be more"),
         ({"value_kernel_size": 4}, "value_kernel_size must be odd"),
         ({"inverse_dynamics": True, "replan_interval": 4}, "one action fewer"),
         ({"inverse_dynamics": True, "value_form": "bootstrapped"}, "takes the actions out"),
@@ -276,3 +277,12 @@ def test_a_window_is_one_transition_that_sees_a_fall():
     close(batch.reward, [1.875, 1.875 - 1, 1.75 - 2, 1.5 - 4, 1 - 8])
     close(batch.bootstrap, [0.0625, 0, 0, 0, 0])
     close(batch.next_observation[0], 4)
+
+
+@pytest.mark.parametrize(("n", "is_read"), [(1, [1, 0, 0, 0]), (None, [1, 1, 1, 1])])
+def test_the_bootstrapped_value_reads_only_the_first_state_and_the_first_actions(n, is_read):
+    settings = rl.Diffuser(**SMALL, value_form="bootstrapped", n_value_actions=n)
+    value = settings.build(unit_task(2, 1), 0).value
+    felt = value_slope(value, KEY.normal((1, 4, 3)), None).numpy()[0] != 0
+    assert felt[:, 0].tolist() == is_read
+    assert felt[0, 1:].all() and not felt[1:, 1:].any()

@@ -54,7 +54,10 @@ class DiffuserAgent(Agent):
         settings, space, n_steps = self.settings, self.space, self.settings.value_steps
         if settings.bootstraps:
             hidden, n_states = settings.value_layers, space.shape[1] - space.n_actions
-            self.value, self.average_value = with_target(lambda: ActionsValue(space, hidden, rng))
+            n_read = settings.n_value_actions or settings.horizon
+            self.value, self.average_value = with_target(
+                lambda: ActionsValue(space, n_read, hidden, rng)
+            )
             self.state_value = MLP(n_states, hidden, 1, rng, layer_norm=True)
             self.state_value_optimizer = self._optimizer("value", self.state_value, n_steps)
         else:

@@ -11,20 +11,22 @@ from tf_offrl.networks.mlp import MLP
 
 
 class ActionsValue(Network):
-    """The value of taking a plan's actions from its first state.
+    """The value of taking a plan's first `n_steps` actions from its first state.
 
     It cannot see the states that the plan invents, so guidance can raise it only through actions.
     """
 
-    def __init__(self, space: PlanSpace, hidden: Sequence[int], rng: np.random.Generator) -> None:
+    def __init__(
+        self, space: PlanSpace, n_steps: int, hidden: Sequence[int], rng: np.random.Generator
+    ) -> None:
         super().__init__()
-        (horizon, n_channels), self.n_actions = space.shape, space.n_actions
-        self.n_planned = horizon * self.n_actions
-        n_in = n_channels - self.n_actions + self.n_planned
+        self.n_steps, self.n_actions = n_steps, space.n_actions
+        n_in = space.shape[1] + (n_steps - 1) * self.n_actions
         self.mlp = MLP(n_in, hidden, 1, rng, layer_norm=True)
 
     def call(self, plans: tf.Tensor, k: tf.Tensor | None = None) -> tf.Tensor:
-        actions = tf.reshape(plans[..., : self.n_actions], (-1, self.n_planned))
+        read = plans[:, : self.n_steps, : self.n_actions]
+        actions = tf.reshape(read, (-1, self.n_steps * self.n_actions))
         return self.mlp(tf.concat([plans[:, 0, self.n_actions :], actions], axis=-1))[:, 0]
 
 

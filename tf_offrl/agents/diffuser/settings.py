@@ -60,6 +60,9 @@ class Diffuser(AgentSettings):
     value_layers: tuple[int, ...] = setting(
         (256, 256), "Hidden widths of the bootstrapped value.", at_least=1
     )
+    n_value_actions: int | None = setting(
+        None, "How many of a plan's actions the bootstrapped value reads; None is all.", at_least=1
+    )
     expectile: float = setting(
         0.7, "How far the bootstrapped value leans to the best logged plans.", above=0, below=1
     )
@@ -165,6 +168,8 @@ class Diffuser(AgentSettings):
             raise InputError("Diffuser.clip_denoised needs Diffuser.normalizer='limits'.")
         if self.replan_interval > self.horizon:
             raise InputError("Diffuser.replan_interval cannot be more than Diffuser.horizon.")
+        if (self.n_value_actions or 0) > self.horizon:
+            raise InputError("Diffuser.n_value_actions cannot be more than Diffuser.horizon.")
         if self.mode == "goal" and self.horizon < 2:
             raise InputError("Diffuser.mode='goal' needs a horizon of 2 or more.")
 

@@ -159,6 +159,14 @@ def test_cloning_frees_an_actor_that_is_stuck_at_the_wrong_bound():
     assert [phase.length for phase in agent.phases()] == [150, 0, 0]
 
 
+def test_the_cloning_weight_adds_the_logged_actions_likelihood():
+    losses = []
+    for weight in (0.0, 0.5):
+        set_all((agent := dual(cloning_weight=weight)).actor, 0)
+        losses.append(agent.actor_loss(make_batch([[0.0]]), KEY, True)[0])
+    close(losses[1] - losses[0], -0.5 * 1.581061)
+
+
 def test_the_warm_start_ignores_the_critics():
     agent, batch = dual(), make_batch([[0.0]])
     before = [agent.actor_loss(batch, KEY, use_q)[0] for use_q in (False, True)]

@@ -40,6 +40,9 @@ class BRACDual(BRACSettings):
         0, "First updates, which fit the actor to the logged actions. Not in the paper."
     )
     cloning_learning_rate: fields.Rate = fields.learning_rate(3e-3)
+    cloning_weight: float = setting(
+        0.0, "Weight of that fit in the actor's later updates. Not in the paper.", at_least=0
+    )
 
     def check(self) -> None:
         super().check()
@@ -77,6 +80,14 @@ class BRACDualAgent(BRACAgent):
     def clone(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         """A discriminator gives no gradient to an actor that starts far off in a rare state."""
         return minimize(self.cloning_optimizer, lambda: likelihood_loss(self.actor, batch))
+
+    def actor_loss(self, batch: Transitions, key: Key, use_q: bool) -> tuple[tf.Tensor, Metrics]:
+        """The likelihood also holds the actor in states too rare for the discriminator to learn."""
+        loss, metrics = super().actor_loss(batch, key, use_q)
+        if self.settings.cloning_weight:
+            cloning, more = likelihood_loss(self.actor, batch)
+            return loss + self.settings.cloning_weight * cloning, metrics | more
+        return loss, metrics
 
     def divergence(
         self,

@@ -145,7 +145,7 @@ if __name__ == "__main__":
             "bc_10m_rows_streamed": lambda: Updates(*UPDATES["bc"], n=10**7, streaming=True),
             "qgpo_action": lambda: actions(tf_offrl.QGPO()),
             "diffuser_action": lambda: actions(tf_offrl.Diffuser()),
-            "diffuser_action_5_steps": lambda: actions(tf_offrl.Diffuser(sampling_steps=5)),
+            "diffuser_action_5_steps": lambda: actions(tf_offrl.Diffuser(n_sampling_steps=5)),
             "load_policy_action": lambda: actions(tf_offrl.TD3BC()),
             "onnx_action": onnx_actions,
             "tflite_action": tflite_actions,

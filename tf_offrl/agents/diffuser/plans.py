@@ -92,7 +92,7 @@ class Planner:
         self._settings, self._space = settings, space
         self._denoiser, self._value = denoiser, value
         self.inverse, self._usual_slope = inverse, usual_slope
-        self._schedule = Schedule.cosine(settings.n_diffusion_steps, settings.sampling_steps)
+        self._schedule = Schedule.cosine(settings.n_diffusion_steps, settings.n_sampling_steps)
 
     def sample(
         self, anchors: tf.Tensor, key: Key, scale: tf.Tensor | None = None

@@ -54,7 +54,7 @@ def replanning(settings: Diffuser, space: PlanSpace, planner: Planner, *, guided
         evaluated=[{}, *({"scale": scale} for scale in settings.guidance_scales if guided)],
         explain=lambda observation, state, key, **scale: plan(observation, key, **scale),
         acting_settings=[
-            *("sampling_steps", "sampling_noise", "replan_interval"),
+            *("n_sampling_steps", "sampling_noise", "replan_interval"),
             *("plan_batch_size", "n_guide_steps", "t_stopgrad") * guided,
             *("target_return", "condition_weight") * settings.return_conditioning,
         ],
@@ -96,7 +96,7 @@ def waypoint_following(
         act,
         initial_state,
         explain=lambda *inputs: {"plan": current(*inputs)["plan"]},
-        acting_settings=["sampling_steps", "sampling_noise", "position_gain", "velocity_gain"],
+        acting_settings=["n_sampling_steps", "sampling_noise", "position_gain", "velocity_gain"],
     )
 
 

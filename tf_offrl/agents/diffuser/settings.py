@@ -28,7 +28,7 @@ class Diffuser(AgentSettings):
     normalizer: str = setting("gaussian", "gaussian or limits.", choices=("gaussian", "limits"))
     horizon: int = setting(32, "Steps in a plan.", at_least=1)
     n_diffusion_steps: int = setting(20, "Denoising steps in one plan.", at_least=1)
-    sampling_steps: int | None = setting(
+    n_sampling_steps: int | None = setting(
         None, "How many of them to take when acting, by DDIM. Not in the paper.", at_least=2
     )
     width: int = setting(32, "Channels at the U-Net's first level.", at_least=4)
@@ -157,9 +157,9 @@ class Diffuser(AgentSettings):
             self._check_value_shape()
         if self.inverse_dynamics:
             self._check_inverse_dynamics()
-        if (self.sampling_steps or 0) > self.n_diffusion_steps:
+        if (self.n_sampling_steps or 0) > self.n_diffusion_steps:
             raise InputError(
-                f"Diffuser.sampling_steps ({self.sampling_steps}) cannot be more than "
+                f"Diffuser.n_sampling_steps ({self.n_sampling_steps}) cannot be more than "
                 f"Diffuser.n_diffusion_steps ({self.n_diffusion_steps})."
             )
         if self.calc_energy and self.attention:

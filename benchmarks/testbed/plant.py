@@ -50,3 +50,8 @@ def write_log(path: Path, n_days: int = 60, seed: int = 0) -> None:
 
 def daily_return(act: Controller, n_rooms: int = 20) -> float:
     return float(simulate(act, n_rooms, 4 * DAY, seed=1000)[..., 3].mean() * DAY)
+
+
+def policy_return(policy: Callable[..., np.ndarray]) -> float:
+    """The readings go by name, since a policy's own order of columns is not the file's."""
+    return daily_return(lambda rows: policy({"obs_room": rows[:, 0], "obs_outside": rows[:, 1]}))

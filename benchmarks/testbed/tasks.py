@@ -37,7 +37,7 @@ def make(name: str, folder: Path, dataset: str | None = None) -> Task:
     if name == "plant":
         plant.write_log(path := folder / "plant.csv")
         own = plant.daily_return(plant.pi_controller(np.random.default_rng(0), 20))
-        return Task(str(path), own, plant.daily_return, bounds)
+        return Task(str(path), own, plant.policy_return, bounds)
     if name == "heater":
         return _heater(folder / "heater.csv")
     if name == "icu_sepsis":

@@ -172,6 +172,15 @@ def test_a_policy_takes_raw_columns_by_name():
     assert fitted.observations[1].tolist() == [0.25, 1, 0, 0, 1, 0, 0]
 
 
+def test_an_array_in_the_files_order_of_columns_is_noticed(capsys):
+    frame = pd.DataFrame({"obs_room": [21, 22, 23], "obs_outside": [0, 5, 9], "action": [0, 1, 0]})
+    run = rl.train(rl.BC(train_steps=2, actor_layers=(8,), batch_size=4), frame, "run", **QUICK)
+    run.policy()([7, 22.5])
+    assert "An array must hold" not in capsys.readouterr().err
+    run.policy()([22, 5])
+    assert "An array must hold obs_outside, obs_room, in that order" in capsys.readouterr().err
+
+
 class Switches(gymnasium.Env):
     observation_space = spaces.Box(-99, 99, (1,))
     action_space = spaces.MultiBinary(2)

@@ -140,6 +140,8 @@ class LoadedPolicy:
         """
         noise = extras.pop("noise", None)
         parts, single = self._inputs(observation, action_mask, extras)
+        if self._n_calls == 0 and isinstance(observation, np.ndarray | list | tuple):
+            self._warn_of_swapped_columns(parts[0])
         seed, state = (self._seed, self._n_calls), self._state_for(len(parts[0]))
         if noise is None:
             action, self._state = self._compiled.step(parts, state, seed)
@@ -197,6 +199,20 @@ class LoadedPolicy:
                 f"The action_mask of row {rows.any(axis=1).argmin()} allows no action."
             )
         return [*parts, rows], single
+
+    def _warn_of_swapped_columns(self, rows: np.ndarray) -> None:
+        """An array has no names, and the policy's order of columns may not be the file's."""
+        names, seen = self._layout.names, self._task.observation_statistics
+        if seen is None or len(names) < 2 or rows.shape[1:] != (len(names),):
+            return
+        low, high = np.array(seen.low), np.array(seen.high)
+        is_far = ((rows < 2 * low - high) | (rows > 2 * high - low)).all(axis=0) & (low < high)
+        for column in np.flatnonzero(is_far)[:1]:
+            console.warn(
+                f"{names[column]} is {rows[0, column]:.4g}, but lay between {low[column]:.4g} and "
+                f"{high[column]:.4g} in training. An array must hold {', '.join(names)}, in that "
+                "order. A dict or frame may hold them in any."
+            )
 
     def _rewards(self, given: Any, n: int) -> np.ndarray:
         if given is None and self._state is not None and not self._has_warned:

@@ -51,17 +51,15 @@ def decide(
 
     to_choose, to_confirm = holdout.split(held, 0.5)
     choosing = judge(CHOOSING, [each for group in offered.values() for each in group], to_choose)
-    # The first clone is the plainest, so another must earn its place.
-    better = (e for e in choosing.entrants if e in clones and choosing.beats(e, clones[0]))
-    fallback = rival or next(better, clones[0])
+    fallback = rival or _best_clone(choosing, clones)
     ranked = zip(choosing.entrants, choosing.rows, strict=True)
     usable = [e for e, row in ranked if not row["set_aside"] and e.run not in choosing.data.seen_by]
     winner = next((each for each in usable if rival or each not in clones), None)
     finalists = [each for each in (winner, fallback) if each and each is not rival] or clones[:1]
     confirming = judge(CONFIRMING, finalists, to_confirm)
     stages = {CHOOSING: choosing, CONFIRMING: confirming}
-    if winner and confirming.beats(winner, fallback) and confirming.beats(winner, rival):
-        return _for(winner, stages, [] if rival else ["It also beats a clone of that policy."])
+    if winner and confirming.beats(winner, fallback):
+        return _for(winner, stages, [] if rival else ["It clearly beats a clone of that policy."])
     beaten = rival.label if rival else "a clone of the logging policy"
     kept = "the deployed policy is kept" if rival else "the result is the clone"
     lines = [f"Nothing clearly beats {beaten}, so {kept}."]
@@ -71,6 +69,13 @@ def decide(
         return _for(fallback, stages, lines)
     even = {"verdict": CANNOT_TELL, "gain": 0.0, "gain_low": 0.0, "gain_high": 0.0}
     return Decision(rival, rival.name | even, lines, stages)
+
+
+def _best_clone(choosing: Selection, clones: list[Entrant]) -> Entrant:
+    """The run that ranks highest. Its policy draws its actions only if that is clearly better."""
+    run = next((each for each in choosing.entrants if each in clones), clones[0]).run
+    steady, *drawing = (each for each in clones if each.run is run)
+    return next((each for each in drawing if choosing.beats(each, steady)), steady)
 
 
 def _entrants(rung: Rung, run: Run) -> list[Entrant]:

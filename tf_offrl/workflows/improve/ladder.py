@@ -16,6 +16,7 @@ from tf_offrl.data.dataset import Dataset
 _COST_OF_AN_UPDATE = 4.5  # In updates of the clone.
 _SECONDS_TO_START, _LEAST_SECONDS = 15, 15
 _PASSES, _SHORTEST_SHARE = 100, 0.2
+_LONG_MEMORY, _MOST_INPUTS = 16, 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +66,11 @@ def rungs_for(data: Dataset, overrides: Mapping[str, Mapping[str, Any]]) -> list
         )
         rungs.append(rung)
         if rung.is_clone and stack and rung.agent.frame_stack > 1 and not rung.agent.stack_actions:
-            # A controller with an integrator can be copied only from its own last actions.
-            agent = dataclasses.replace(rung.agent, stack_actions=True)
+            # A controller's integrator shows only in many of its past actions. With a few, the
+            # clone learns that a warm room goes with an open valve, and runs away.
+            width = data.observation_layout.size + data.action_layout.size
+            frames = max(rung.agent.frame_stack, min(_LONG_MEMORY, _MOST_INPUTS // width))
+            agent = dataclasses.replace(rung.agent, frame_stack=frames, stack_actions=True)
             rungs.append(dataclasses.replace(rung, name=f"{name}_of_actions", agent=agent))
     return rungs
 

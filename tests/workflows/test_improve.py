@@ -1,12 +1,14 @@
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import tf_offrl as rl
+from benchmarks.testbed import plant
 from tests.support import toy_dataset
-from tf_offrl.workflows.improve import ladder
+from tf_offrl.workflows.improve import decision, ladder
 
 SHORT = [f"{name}.train_steps=300" for name in ("BC", "DiscreteIQL", "DiscreteBCQ", "QRDQN")]
 
@@ -29,6 +31,26 @@ def test_the_ladder_is_cut_to_the_time_and_keeps_the_users_own():
     assert ladder.lengths_within([*rungs, own], 1, 1, 100) == {"yours": 9999}
     continued = ladder.Rung("continued", rl.CQL(), continues=True)
     assert "continued" in ladder.lengths_within([*rungs, continued], 33, 2, 100)
+
+
+def test_a_hidden_state_adds_a_clone_that_remembers_its_actions():
+    plant.write_log(Path("plant.csv"), n_days=10)
+    plain, remembering, *others = ladder.rungs_for(rl.load_dataset("plant.csv"), {})
+    assert {rung.agent.frame_stack for rung in (plain, *others)} == {3}
+    assert remembering.is_clone and remembering.agent.stack_actions
+    assert remembering.agent.frame_stack == 16
+
+
+def test_the_fallback_is_the_clone_with_the_best_worst_case():
+    runs = object(), object()
+    runaway, steady, drawing = clones = [Mock(run=runs[n]) for n in (0, 1, 1)]
+    rows = [{"gain_low": low} for low in (-0.6, -0.06, -0.04)]
+    choosing = Mock(entrants=clones, rows=rows, beats=lambda one, other: False)
+    assert decision._best_clone(choosing, clones) is steady
+    choosing.beats = lambda one, other: True
+    assert decision._best_clone(choosing, clones) is drawing
+    choosing.entrants, choosing.rows = [], []
+    assert decision._best_clone(choosing, clones) is runaway
 
 
 @pytest.mark.parametrize(

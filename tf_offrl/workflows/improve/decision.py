@@ -72,8 +72,13 @@ def decide(
 
 
 def _best_clone(choosing: Selection, clones: list[Entrant]) -> Entrant:
-    """The run that ranks highest. Its policy draws its actions only if that is clearly better."""
-    run = next((each for each in choosing.entrants if each in clones), clones[0]).run
+    """The run whose worst case is best. It draws its actions only if that is clearly better.
+
+    A clone that runs away looks harmless on average, since a model keeps to the logged range.
+    """
+    rows = dict(zip(choosing.entrants, choosing.rows, strict=True))
+    judged = [each for each in clones if each in rows]
+    run = max(judged, key=lambda each: rows[each]["gain_low"], default=clones[0]).run
     steady, *drawing = (each for each in clones if each.run is run)
     return next((each for each in drawing if choosing.beats(each, steady)), steady)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context as runtime
 
 from tf_offrl.core.xla import disk_cache
-from tf_offrl.core.xla.program import Program
+from tf_offrl.core.xla.program import Program, as_tensor
 
 # On a CPU, XLA hands whole chains of operations to YNNPACK, after writing out every broadcast in
 # them at full size. Its own loops are faster. XLA aborts on a flag that it does not know, which
@@ -33,13 +33,14 @@ def cached(function: Callable[..., Any], *, jit_compile: bool = True) -> Callabl
 
     It takes arrays, and gives a flat list of tensors.
     """
-    programs: dict[tuple[tf.TensorShape, ...], Program] = {}
+    programs: dict[tuple[tuple[int, ...], ...], Program] = {}
 
     def call(*arrays: Any) -> list[tf.Tensor]:
-        inputs = [*map(tf.convert_to_tensor, arrays)]
+        inputs = [*map(as_tensor, arrays)]
         if tf.config.functions_run_eagerly():
             return tf.nest.flatten(function(*inputs))
-        if (shapes := tuple(tensor.shape for tensor in inputs)) not in programs:
+        # Building and hashing a TensorShape takes as long as a small network.
+        if (shapes := tuple([tensor._shape_tuple() for tensor in inputs])) not in programs:
             traceable = compiled(function, jit_compile=jit_compile)
             specs = map(tf.TensorSpec.from_tensor, inputs)
             programs[shapes] = Program(traceable.get_concrete_function(*specs))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.op_selector import get_backward_walk_ops
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
@@ -15,7 +16,6 @@ from tf_offrl.core.goals import goal_rows
 from tf_offrl.core.random import FedKey, Key
 from tf_offrl.core.task import GOAL, PREVIOUS_REWARD
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.core.xla.program import as_tensor
 from tf_offrl.envs.stepping import Act
 from tf_offrl.ops import densities
 
@@ -28,6 +28,7 @@ class CompiledPolicy:
         self._jit_compile = jit_compile
         self._by_batch_size: dict[int, Any] = {}
         self._fed: dict[int, tuple[Any, int]] = {}
+        self._unread_numbers: Any = None  # Kept for good if the policy turns out to read none.
 
     def initial_state(self, n: int) -> list[tf.Tensor]:
         return tf.nest.flatten(self.user_policy.policy.initial_state(n))
@@ -41,15 +42,14 @@ class CompiledPolicy:
     ) -> tuple[np.ndarray, list[tf.Tensor]]:
         """`seed` is a pair that should differ at each step."""
         chosen = self.user_policy.parameters if parameters is None else parameters
-        # One small input in place of several: each argument costs as much as a small network.
-        numbers = np.array(
-            [*seed, *(chosen[name] for name in self.user_policy.parameters)], np.float64
-        )
-        inputs = [as_tensor(numbers), *map(as_tensor, parts), *state]
+        # One small input in place of several: each new tensor costs as much as a small network.
+        numbers = self._unread_numbers
+        if numbers is None:
+            numbers = np.array([*seed, *(chosen[k] for k in self.user_policy.parameters)], float)
         n = len(parts[0])
         if n not in self._by_batch_size:
             self._by_batch_size[n] = self._compile(len(parts))
-        action, *state = self._by_batch_size[n](*inputs)
+        action, *state = self._by_batch_size[n](numbers, *parts, *state)
         return action.numpy(), state
 
     def step_with_noise(
@@ -108,7 +108,11 @@ class CompiledPolicy:
             }
             key, state = Key.at(numbers[0], numbers[1]), self._nested(tensors[n_parts:])
             action, state = self.user_policy.step(tensors[:n_parts], state, key, parameters)
-            return [action, *tf.nest.flatten(state)]
+            outputs = [action, *tf.nest.flatten(state)]
+            if tf.inside_function() and numbers.op not in get_backward_walk_ops(outputs):
+                with tf.init_scope():
+                    self._unread_numbers = tf.zeros(numbers.shape, numbers.dtype)
+            return outputs
 
         return cached(step, jit_compile=self._jit_compile)
 

@@ -11,8 +11,10 @@ from tensorflow.python.framework import ops
 from tf_offrl.core.xla import canonical, disk_cache
 
 
-def as_tensor(array: np.ndarray) -> tf.Tensor:
-    """`tf.constant`, without the checks that take most of its time."""
+def as_tensor(array: Any) -> tf.Tensor:
+    """`tf.convert_to_tensor`, without the checks that take most of its time."""
+    if not isinstance(array, np.ndarray):
+        return array if isinstance(array, ops.EagerTensor) else tf.convert_to_tensor(array)
     # It would share an aligned array's memory, and a policy's state may keep the tensor.
     return ops.EagerTensor(array.copy(), context.context().device_name)
 

@@ -39,7 +39,7 @@ def test_windows_hold_undiscounted_returns_to_the_episodes_end():
     close(batch.real, [[1, 1], [1, 0], [1, 0]])
     close(batch.real * batch.returns_to_go, [[9, 7], [4, 0], [9, 0]])
     close(batch.real * batch.step_numbers.numpy(), [[1, 2], [3, 0], [1, 0]])
-    assert dataclasses.astuple(setup.task.episodes) == (2, 4, 10, 10, 0)
+    assert dataclasses.astuple(setup.task.episodes) == (2, 4, 10, 10, 0, 10)
     assert UserPolicy(setup.agent, setup.task).label == "main(target_return=10)"
 
 
@@ -88,7 +88,7 @@ def test_a_prediction_sees_its_own_return_and_state_and_nothing_later():
 def test_acting_equals_the_trained_model_on_the_same_context(chosen, contexts):
     agent, rng = lively(**chosen), np.random.default_rng(0)
     policy = agent.policies()["main"]
-    seen, rewards = f32(rng.normal(size=(2, 8, 3))), f32(rng.normal(size=(2, 8)))
+    seen, rewards = f32(rng.normal(size=(2, 8, 3))), f32(rng.random((2, 8)))
     returns, actions = 10 - tf.cumsum(rewards, axis=1, exclusive=True), np.zeros((2, 8, 2), "f4")
     state, fresh = policy.initial_state(2), policy.initial_state(2)
     act = compiled(
@@ -106,6 +106,19 @@ def test_acting_equals_the_trained_model_on_the_same_context(chosen, contexts):
             inputs = (x[row : row + 1, window] for x in (returns, seen, f32(actions)))
             head = agent.actor(*inputs, tf.range(8)[None, window] - row, NO_DROPOUT)
             close(action[row], tf.tanh(head[0, -1]))
+
+
+def test_costs_do_not_raise_the_wanted_return_beyond_the_log():
+    setup = set_up(small(context_length=1), bandit([-0.5, 0.5], [-3.0, -1.0]))
+    agent = setup.agent
+
+    def action(target, reward):
+        later = agent.initial_state(1) | {"step": f32([1])}
+        return agent.read(f32([[0]]), later, f32(target), f32([reward]))[0].numpy()
+
+    close(action(-3, -50), action(-1, 0))
+    assert abs(action(-3, -1) - action(-1, 0)) > 1e-4
+    assert abs(action(5, 0) - action(-1, 0)) > 1e-4  # The user may still ask for more.
 
 
 def test_logs_cut_at_arbitrary_points_draw_a_warning():

@@ -39,6 +39,7 @@ class Episodes:
     best_return: float
     largest_return_to_go: float  # In absolute value.
     cut_share: float  # Of those that were truncated before the longest truncated one.
+    highest_return_to_go: float = float("inf")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -71,6 +71,7 @@ def _describe_episodes(dataset: Dataset) -> Episodes:
         float(dataset.returns.max()),
         float(np.abs(extremes).max()),
         float((truncated < truncated.max(initial=0) - 1).sum() / dataset.n_episodes),
+        float(np.max(extremes)),
     )
 
 

@@ -169,7 +169,9 @@ class TransformerAgent(Agent):
         """Adds (a_{t-1}, R_t, s_t) to the context, and gives the action or its logits."""
         actor, length, step = self.actor, self.settings.context_length, state["step"]
         earned = state["earned"] + tf.where(step > 0, previous_reward, 0.0)
-        inputs = (target_return - earned, observation, state["last_action"])
+        # Costs raise what is still wanted. Beyond the log, actions worsen and cost still more.
+        most = tf.maximum(target_return, self.episodes.highest_return_to_go)
+        inputs = (tf.minimum(target_return - earned, most), observation, state["last_action"])
         wanted, seen, taken = actor.embed(*(x[:, None] for x in inputs))
         numbers = tf.cast(step[:, None] - [1.0, 0.0, 0.0], tf.int32)
         new = tf.concat([taken, wanted, seen], axis=1) + actor.position(numbers)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.optimize import minimize
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.actors import ChoiceNetwork, GaussianActor, choice_policies
 from tf_offrl.networks.initializers import GLOROT
 from tf_offrl.networks.layers import Scalar
@@ -34,6 +35,7 @@ class BC(AgentSettings):
     actor_learning_rate: fields.Rate = fields.learning_rate(5e-4)
     actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     actor_weight_decay: float = fields.weight_decay()
+    cosine_decay: bool = fields.actor_cosine_decay()
     alpha_entropy: float = fields.alpha_entropy(1.0)
     train_alpha_entropy: bool = fields.train_alpha_entropy(True)
     target_entropy: float | None = fields.target_entropy()
@@ -47,12 +49,17 @@ class BC(AgentSettings):
         return BCAgent(self, task, rng)
 
 
+def _actor_optimizer(settings: BC, actor: Any) -> Optimizer:
+    decay_steps = settings.train_steps * settings.cosine_decay
+    return settings.optimizer_for("actor", actor, epsilon=1e-7, decay_steps=decay_steps)
+
+
 class BCAgent(Agent):
     def __init__(self, settings: BC, task: Task, rng: np.random.Generator) -> None:
         self.settings = settings
         self.actor = GaussianActor(settings, task, settings.actor_layers, rng)
         self.alpha_entropy = Scalar(settings.alpha_entropy)
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor, epsilon=1e-7)
+        self.actor_optimizer = _actor_optimizer(settings, self.actor)
         self.entropy_optimizer = settings.optimizer_for("alpha", self.alpha_entropy, epsilon=1e-7)
 
     def phases(self) -> list[Phase]:
@@ -94,7 +101,7 @@ class DiscreteBCAgent(Agent):
     def __init__(self, settings: BC, task: Task, rng: np.random.Generator) -> None:
         self.settings = settings
         self.actor = ChoiceNetwork(settings, task, settings.actor_layers, rng, GLOROT)
-        self.actor_optimizer = settings.optimizer_for("actor", self.actor, epsilon=1e-7)
+        self.actor_optimizer = _actor_optimizer(settings, self.actor)
 
     def phases(self) -> list[Phase]:
         request = TransitionRequest(self.settings.batch_size)

@@ -1,4 +1,4 @@
-"""What 1.0.0 promised. The stored files are never regenerated: a new release adds its own."""
+"""What each release promised. The stored files are never regenerated: a new one adds its own."""
 
 import dataclasses
 import importlib
@@ -13,23 +13,36 @@ import pytest
 
 import tf_offrl as rl
 from tests.support import PROJECT, close
+from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.layouts import nest
-from tf_offrl.evaluation.off_policy.settings import FQE
 from tf_offrl.runs import checkpoints
 
-NAMES = json.loads((PROJECT / "tests/stored/names_1.0.0.json").read_text())
+RELEASES = {
+    path.stem.removeprefix("names_"): json.loads(path.read_text())
+    for path in sorted((PROJECT / "tests/stored").glob("names_*.json"))
+}
 RUNS = PROJECT / "tests/stored/format_1/agents"
 STORED = sorted(path.parent.name for path in RUNS.glob("*/run.json"))
 BY_DEFAULT = ("bc_channels_first", "brac_dual", "custom", "diffuser_goal", "fqf_online", "rebrac")
 
 
-@pytest.mark.parametrize("name", NAMES["python"])
-def test_python_names_and_their_parameters_stay(name):
+def promised(kind):
+    return [(release, name) for release, names in RELEASES.items() for name in names[kind]]
+
+
+def test_this_release_has_its_names_stored():
+    assert rl.__version__ in RELEASES
+    assert {f"tf_offrl.{name}" for name in rl.__all__} <= {name for _, name in promised("python")}
+
+
+@pytest.mark.parametrize(("release", "name"), promised("python"))
+def test_python_names_and_their_parameters_stay(release, name):
     module, _, attribute = name.rpartition(".")
     if module == "tf_offrl.tf_agents" and not importlib.util.find_spec("tf_agents"):
         pytest.skip("needs the tf-agents extra")
-    found, released = getattr(importlib.import_module(module), attribute), NAMES["python"][name]
+    found = getattr(importlib.import_module(module), attribute)
+    released = RELEASES[release]["python"][name]
     assert not [member for member in released.get("members", ()) if not hasattr(found, member)]
     if "parameters" not in released:
         return
@@ -42,33 +55,34 @@ def test_python_names_and_their_parameters_stay(name):
     assert not [p for p in added if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
 
 
-@pytest.mark.parametrize("section", NAMES["gin"])
-def test_gin_names_and_their_defaults_stay(section):
-    settings = {"Experiment": Experiment, "FQE": FQE}.get(section) or getattr(rl, section)
+@pytest.mark.parametrize(("release", "section"), promised("gin"))
+def test_gin_names_and_their_defaults_stay(release, section):
+    settings = Experiment if section == "Experiment" else getattr(rl, section)
     defaults = {field.name: field.default for field in dataclasses.fields(settings)}
-    released = NAMES["gin"][section]
-    if section == "FQE":  # Its discount valued the wrong thing, and these follow from that.
+    released = RELEASES[release]["gin"][section]
+    if (release, section) == ("1.0.0", "FQE"):
+        # Its discount valued the wrong thing, and these follow from that.
         corrected = ("discount", "train_steps", "critic_learning_rate", "update_rate")
         released = released | {name: defaults[name] for name in corrected}
     assert json.loads(json.dumps({name: defaults[name] for name in released})) == released
 
 
-@pytest.mark.parametrize("command", NAMES["flags"])
-def test_flags_stay(cli, command):
+@pytest.mark.parametrize(("release", "command"), promised("flags"))
+def test_flags_stay(cli, release, command):
     offered = re.findall(r"^  --(?:\[no\])?(\w+)", cli(command, "--help").out, re.M)
-    assert set(NAMES["flags"][command]) <= set(offered)
+    assert set(RELEASES[release]["flags"][command]) <= set(offered)
     assert (PROJECT / f"run/{command}.py").is_file()
 
 
 def test_gin_files_stay():
-    assert not [name for name in NAMES["gin_files"] if not (PROJECT / name).is_file()]
+    assert not [name for _, name in promised("gin_files") if not (PROJECT / name).is_file()]
 
 
 def test_every_released_agent_has_a_stored_run():
     stored = {
         json.loads((RUNS / n / "config.json").read_text())["Experiment"]["agent"] for n in STORED
     }
-    assert {name for name in NAMES["gin"] if "reward_tune" in NAMES["gin"][name]} <= stored
+    assert set(AGENT_MODULES) <= stored
 
 
 def released_dataset(name):
@@ -113,8 +127,8 @@ def test_a_released_run_loads_acts_alike_and_resumes(name, tmp_path, monkeypatch
     expected, run = json.loads((RUNS / name / "expected.json").read_text()), rl.Run("run")
     for label, released in expected["actions"].items():
         if label != "explore" or name == "fqf_online":
-            policy = run.policy(3, label)
-            close([policy(expected["observations"]) for _ in released], released)
+            policy, inputs = run.policy(3, label), expected.get("inputs", {})
+            close([policy(expected["observations"], **inputs) for _ in released], released)
 
     (tmp_path / "run/checkpoints/ckpt-6.index").unlink()
     options = {"save_freq": 3, "n_eval_episodes": 0, "jit_compile": False}

@@ -8,6 +8,7 @@ import pytest
 import tf_offrl as rl
 from benchmarks.testbed import plant
 from tests.support import toy_dataset
+from tf_offrl.evaluation.off_policy.intervals import Members
 from tf_offrl.workflows.improve import decision, ladder
 
 SHORT = [f"{name}.train_steps=300" for name in ("BC", "DiscreteIQL", "DiscreteBCQ", "QRDQN")]
@@ -51,6 +52,13 @@ def test_the_fallback_is_the_clone_with_the_best_worst_case():
     assert decision._best_clone(choosing, clones) is drawing
     choosing.entrants, choosing.rows = [], []
     assert decision._best_clone(choosing, clones) is runaway
+
+
+def test_the_models_may_agree_on_a_gain_whose_interval_holds_zero():
+    members, gains = Members(n_blocks=50, slack=0.1), np.array([2.5, 2.4, 2.3, 1.1, -0.6])
+    assert members.interval(gains).low < 0 and members.agree_on_a_gain(gains)
+    assert not members.agree_on_a_gain(gains - 1)
+    assert not members.agree_on_a_gain(np.full(5, 0.05))  # No more than the bias that they share.
 
 
 @pytest.mark.parametrize(

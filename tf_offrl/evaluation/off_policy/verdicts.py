@@ -92,6 +92,16 @@ class Scales:
             "estimators": {name: opinion.figures() for name, opinion in opinions.items()},
         }
 
+    def models_favour(self, candidate: Candidate, other: Candidate) -> bool:
+        """Whether the models agree on a gain, where no other estimator could be asked."""
+        played = self._found.model
+        if self._found.fqe or not {candidate, other} <= set(played):
+            return False
+        if self._found.view.n_blocks < LEAST_BLOCKS or self._grounds_to_set_aside(candidate):
+            return False
+        gains = played[candidate].values - played[other].values
+        return not self._doubts(candidate) and self._members.agree_on_a_gain(gains)
+
     def logging_policy(self) -> dict[str, Any]:
         """Its value by the same estimators, beside what the log itself earned."""
         found, each = self._found, []

@@ -18,6 +18,10 @@ from tf_offrl.workflows.selection.judged_data import JudgedData
 from tf_offrl.workflows.selection.ranking import Selection, cautions, sentence
 
 CHOOSING, CONFIRMING = "Choosing, on one held-out part", "Confirming, on another"
+_FAVOURED = (
+    "The learned models clearly prefer it to a clone of that policy, on both held-out parts. "
+    "That is enough to choose it, but it is no proof of a gain."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +64,9 @@ def decide(
     stages = {CHOOSING: choosing, CONFIRMING: confirming}
     if winner and confirming.beats(winner, fallback):
         return _for(winner, stages, [] if rival else ["It clearly beats a clone of that policy."])
+    # Over long episodes one model in five may topple any policy, so an interval rarely clears 0.
+    if winner and not rival and all(s.models_favour(winner, fallback) for s in stages.values()):
+        return _for(winner, stages, [_FAVOURED])
     beaten = rival.label if rival else "a clone of the logging policy"
     kept = "the deployed policy is kept" if rival else "the result is the clone"
     lines = [f"Nothing clearly beats {beaten}, so {kept}."]

@@ -71,6 +71,10 @@ class Selection:
         is_ranked = entrant in self.entrants and other in (None, self.baseline, *self.entrants)
         return is_ranked and (self.compare(entrant, other) or {}).get("verdict") == BETTER
 
+    def models_favour(self, entrant: Entrant, other: Entrant) -> bool:
+        is_unseen = entrant.run not in self.data.seen_by
+        return is_unseen and self._scales.models_favour(entrant.candidate, other.candidate)
+
     def verdict(self) -> list[str]:
         """Sentences on the first row."""
         best = self.rows[0]

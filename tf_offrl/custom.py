@@ -1,6 +1,6 @@
 """What an agent written outside this package may rely on. See docs/custom_agents.md."""
 
-from tf_offrl.base.settings import changed, setting
+from tf_offrl.base.settings import setting, with_default
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest, Windows
@@ -41,7 +41,7 @@ __all__ = [
     "Windows",
     "advantage_weights",
     "blend",
-    "changed",
+    "with_default",
     "expectile_loss",
     "make_encoder",
     "minimize",

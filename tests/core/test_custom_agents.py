@@ -16,7 +16,7 @@ from tf_offrl.core import agent_checks
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mine(custom.AgentSettings):
-    train_steps: int = custom.changed(custom.AgentSettings, "train_steps", 4)
+    train_steps: int = custom.with_default(custom.AgentSettings, "train_steps", 4)
     actor_learning_rate: float = custom.setting(0.1, "Learning rate.")
 
     def build(self, task, seed):

@@ -58,7 +58,7 @@ def test_it_learns_a_plant_and_its_endings(with_last_observation):
     setup = set_up(settings, walks(with_last_observation))
     history, (batch,) = setup.agent.history_, setup.learner._in_order()
     model = Dynamics(history.seen_task(setup.task), np.random.default_rng(0), 2, (32,), history)
-    model.study(lambda: iter([batch]))
+    model.scan_data(lambda: iter([batch]))
     assert model.sees_outcome.numpy() == with_last_observation
     optimizer = Optimizer("adam", model, 0.02, decay_steps=500)
     update = compiled(lambda: minimize(optimizer, lambda: model.loss(batch))["dynamics_loss"])

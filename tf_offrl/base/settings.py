@@ -46,7 +46,7 @@ def setting(
     )
 
 
-def changed(parent: Any, name: str, default: Any) -> Any:
+def with_default(parent: Any, name: str, default: Any) -> Any:
     """Declares an inherited field again, with only its default changed."""
     (field,) = (field for field in dataclasses.fields(parent) if field.name == name)
     return dataclasses.field(default=default, metadata=field.metadata)

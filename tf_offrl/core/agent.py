@@ -49,7 +49,8 @@ class Policy:
     `distribution`, which gives a TFP distribution over the agent's actions. In a task with
     masks, all three are also given `action_mask`. `acting_settings` names those of the agent's
     `settings` that only steer this policy, which a label may change after training. A policy that
-    remembers its actions has `took(state, action)`, which replaces its last by the one taken.
+    remembers its actions has `after_action(state, action)`, which replaces its last by the one
+    taken.
     """
 
     act: Callable[..., tuple[tf.Tensor, State]]
@@ -60,7 +61,7 @@ class Policy:
     check_parameters: Callable[..., None] | None = None
     distribution: Callable[..., Any] | None = None
     acting_settings: Sequence[str] = ()
-    took: Callable[[State, tf.Tensor], State] = lambda state, action: state
+    after_action: Callable[[State, tf.Tensor], State] = lambda state, action: state
 
     @classmethod
     def stateless(cls, choose: Callable[..., tf.Tensor], **options: Any) -> "Policy":
@@ -95,7 +96,7 @@ class Agent:
         """What the user should know about a summary's metrics. Each text is shown once."""
         return []
 
-    def study(self, batches: Callable[[], Iterator[Transitions]]) -> None:
+    def scan_data(self, batches: Callable[[], Iterator[Transitions]]) -> None:
         """Called before the first offline update. Each `batches()` goes once through the data."""
 
     def borrowed_variables(self) -> dict[str, tuple[str, str]]:

@@ -134,9 +134,9 @@ class History:
                 following["past_actions"] = tf.concat([state["past_actions"][:, size:], taken], -1)
             return action, following
 
-        def took(state: State, action: tf.Tensor) -> State:
+        def after_action(state: State, action: tf.Tensor) -> State:
             inner = {name: value for name, value in state.items() if name not in own}
-            state = state | policy.took(inner, action)
+            state = state | policy.after_action(inner, action)
             if self.actions:
                 taken = units.action_features(task.actions, action)
                 state["past_actions"] = tf.concat([state["past_actions"][:, :-size], taken], -1)
@@ -145,7 +145,7 @@ class History:
         return dataclasses.replace(
             policy,
             act=act,
-            took=took,
+            after_action=after_action,
             initial_state=initial_state,
             explain=stacked(policy.explain),
             distribution=stacked(policy.distribution),

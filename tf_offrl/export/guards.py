@@ -81,14 +81,16 @@ class Guarded:
         if self.max_change is not None:
             least, most = clean[-1] - self.max_change, clean[-1] + self.max_change
             action = by_row(usable[-1], tf.minimum(tf.maximum(action, least), most), action)
-            following = self.took(following, tf.reshape(action, (-1, task.actions.size)))
+            following = self.after_action(following, tf.reshape(action, (-1, task.actions.size)))
         state = {name: by_row(valid, following[name], state[name]) for name in state}
         outputs = action, valid, valid & self._is_in_range(flat)
         return dict(zip(OUTPUTS, outputs, strict=True)), state
 
-    def took(self, state: State, action: tf.Tensor) -> State:
+    def after_action(self, state: State, action: tf.Tensor) -> State:
         """The state if `action`, as a dataset stores it, was taken in place of the policy's."""
-        return self.user_policy.policy.took(state, units.action_to_agent(self.task.actions, action))
+        return self.user_policy.policy.after_action(
+            state, units.action_to_agent(self.task.actions, action)
+        )
 
     def limits(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The ranges with their margin."""

@@ -28,7 +28,7 @@ def shadow(
 
     def act(parts: list[tf.Tensor], state: State, seeds: tf.Tensor, logged: tf.Tensor) -> Any:
         outputs, state = guarded.step(parts, state, Key.at(seeds[0], seeds[1]))
-        return outputs, guarded.took(state, logged)
+        return outputs, guarded.after_action(state, logged)
 
     step, size = compiled(act, jit_compile=jit_compile), min(_BATCH, len(starts))
     longest_first, found = np.argsort(-lengths, kind="stable"), dict[str, np.ndarray]()

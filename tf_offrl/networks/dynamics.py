@@ -96,7 +96,7 @@ class Dynamics(Network):
     """Gaussian members as in MOPO (arXiv 2005.13239), each with a classifier of endings.
 
     `task` describes what the agent sees, which must be a vector. With a `history` that is a stack:
-    only its newest observation is predicted, and the rest is shifted along. Call `study` first.
+    only its newest observation is predicted, and the rest is shifted along. Call `scan_data` first.
     """
 
     def __init__(
@@ -121,7 +121,7 @@ class Dynamics(Network):
         # A classifier that saw stand-ins for the last observation would learn to spot them.
         self.sees_outcome = self.weight("sees_outcome", 1.0, trainable=False)
 
-    def study(self, batches: Callable[[], Iterator[Transitions]]) -> None:
+    def scan_data(self, batches: Callable[[], Iterator[Transitions]]) -> None:
         """Takes its scales and ranges from the data, as `Agent.study` is given it."""
         counts = np.zeros(3)
 

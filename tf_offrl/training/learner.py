@@ -82,7 +82,7 @@ class Learner:
     def prepare_phase(self, check_interrupt: Callable[[], None] = lambda: None) -> None:
         """Does the current phase's slow preparation, calling `check_interrupt` along the way."""
         if self.step == 0 and self._store.dataset is not None and not self._has_studied:
-            self.agent.study(self._in_order)
+            self.agent.scan_data(self._in_order)
             self._has_studied = True
         column = getattr(self.phase.request, "derived", None)
         if column is not None and column.name not in self._derived:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.brac.base import BRACAgent, BRACSettings, likelihood_loss
-from tf_offrl.base.settings import changed, setting
+from tf_offrl.base.settings import setting, with_default
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase
 from tf_offrl.core.batches import Transitions
@@ -26,8 +26,8 @@ class BRACDual(BRACSettings):
     """Behaviour-regularised actor-critic with a learned divergence (arXiv 1911.11361)."""
 
     # The gradient penalty caps the discriminator's slope, so a small alpha collapses.
-    alpha: float = changed(BRACSettings, "alpha", 30.0)
-    value_penalty: bool = changed(BRACSettings, "value_penalty", False)
+    alpha: float = with_default(BRACSettings, "alpha", 30.0)
+    value_penalty: bool = with_default(BRACSettings, "value_penalty", False)
     normalize_observations: bool = fields.normalize_observations(True)
     divergence_name: str = setting("kl", "kl, or w for Wasserstein.", choices=("kl", "w"))
     c_iter: int = setting(3, "Discriminator steps an update, each on a new batch.", at_least=1)

@@ -54,7 +54,7 @@ class SPIBBAgent(CriticAgent):
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
         self.counts = Counts(settings.n_cells, task.observations.size, task.actions.size)
 
-    def study(self, batches: Callable[[], Iterator[Transitions]]) -> None:
+    def scan_data(self, batches: Callable[[], Iterator[Transitions]]) -> None:
         # Cells so small that no action reaches min_count would leave the log's policy as it is.
         rows_a_cell = 4 * max(self.settings.min_count, 1) * self.task.actions.size
         self.counts.fit(batches, rows_a_cell, self.seed)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.goals import base
-from tf_offrl.base.settings import changed, setting
+from tf_offrl.base.settings import setting, with_default
 from tf_offrl.core import devices, fields, units
 from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import Transitions
@@ -24,7 +24,7 @@ from tf_offrl.ops.expectiles import advantage_weights, expectile_loss
 class GCIQL(base.GoalValueSettings):
     """Learns how far each goal is by IQL, and a policy that climbs Q while it clones."""
 
-    expectile: float = changed(base.GoalValueSettings, "expectile", 0.9)
+    expectile: float = with_default(base.GoalValueSettings, "expectile", 0.9)
     alpha: float = setting(0.3, "Weight of cloning against Q; beta serves for choices.", at_least=0)
     value_layers: tuple[int, ...] = fields.layers(*base.WIDE)
     value_learning_rate: fields.Rate = fields.learning_rate(3e-4)

@@ -126,8 +126,8 @@ class MOPOAgent(CriticAgent):
     def policies(self) -> dict[str, Policy]:
         return self.actor.policies("sample")
 
-    def study(self, batches: Callable[[], Iterator[Transitions]]) -> None:
-        self.dynamics.study(batches)
+    def scan_data(self, batches: Callable[[], Iterator[Transitions]]) -> None:
+        self.dynamics.scan_data(batches)
 
     def runaway_remedy(self, q_mean: float) -> str:
         return f"{'Raise' if q_mean > 0 else 'Lower'} MOPO.penalty_weight."

@@ -128,14 +128,14 @@ class TransformerAgent(Agent):
     def _policy(self, *, draws: bool, evaluated: Any) -> Policy:
         layout, target = self.task.actions, self.settings.target_return
 
-        def took(state: State, action: tf.Tensor) -> State:
+        def after_action(state: State, action: tf.Tensor) -> State:
             return state | {"last_action": units.action_features(layout, action)}
 
         def act(observation: tf.Tensor, state: State, key: Key, **given: tf.Tensor) -> Any:
             action, state = self.read(observation, state, **given)
             if layout.discrete:
                 action = key.categorical(action) if draws else choices.best(action)
-            return action, took(state, action)
+            return action, after_action(state, action)
 
         def density(observation: tf.Tensor, state: State, key: Key, **given: tf.Tensor) -> Any:
             return choices.distribution(self.read(observation, state, **given)[0])
@@ -146,7 +146,7 @@ class TransformerAgent(Agent):
             parameters={"target_return": self.episodes.best_return if target is None else target},
             evaluated=evaluated,
             distribution=density if layout.discrete else None,
-            took=took,
+            after_action=after_action,
         )
 
     def initial_state(self, n: Any) -> State:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.base.settings import changed, setting
+from tf_offrl.base.settings import setting, with_default
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
@@ -27,8 +27,8 @@ class DecisionTransformer(AgentSettings):
     warmup_steps: int = fields.phase_steps(10_000, "Updates over which the rate rises.")
     batch_size: int = fields.batch_size(64)
     normalize_observations: bool = fields.normalize_observations(True)
-    optimizer: str | Any = changed(AgentSettings, "optimizer", "adamw")
-    adamw_decay: float = changed(AgentSettings, "adamw_decay", 1e-4)
+    optimizer: str | Any = with_default(AgentSettings, "optimizer", "adamw")
+    adamw_decay: float = with_default(AgentSettings, "adamw_decay", 1e-4)
     actor_learning_rate: fields.Rate = fields.learning_rate(1e-4)
     actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     cosine_decay: bool = fields.actor_cosine_decay()

@@ -51,8 +51,8 @@ class WorldModel(Agent):
         )
         self._step = self._noisy
 
-    def study(self, batches: Any) -> None:
-        self.dynamics.study(batches)
+    def scan_data(self, batches: Any) -> None:
+        self.dynamics.scan_data(batches)
 
     def phases(self) -> list[Phase]:
         request = TransitionRequest(_BATCH_SIZE, extras=(WEIGHTS,))

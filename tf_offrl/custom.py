@@ -41,11 +41,11 @@ __all__ = [
     "Windows",
     "advantage_weights",
     "blend",
-    "with_default",
     "expectile_loss",
     "make_encoder",
     "minimize",
     "setting",
     "td_loss",
     "with_target",
+    "with_default",
 ]

@@ -46,6 +46,6 @@ __all__ = [
     "minimize",
     "setting",
     "td_loss",
-    "with_target",
     "with_default",
+    "with_target",
 ]

@@ -22,6 +22,15 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
+def rounded(value: float) -> str:
+    """To one decimal place, unless that would lose a small return, such as a click rate."""
+    return f"{value:.1f}" if abs(value) >= 1 or value == 0 else f"{value:.2g}"
+
+
+def plus_minus(mean: float, std: float) -> str:
+    return f"{rounded(mean)} ± {rounded(std)}"
+
+
 @contextlib.contextmanager
 def forgiving(consequence: str) -> Iterator[None]:
     """For a log or a picture, whose failure is worth a warning and no more."""

@@ -16,11 +16,11 @@ def summarize(run: "Run") -> None:
     lines = [f"\nFinished at step {step:,}." + (f" Curves are in {curves}" * curves.exists())]
     width = max([len("the data"), *(len(row["policy"]) for row in rows)])
     if data := run.info["dataset"]:
-        lines.append(f"  {'the data':<{width}}  return {data['return_mean']:9.1f}")
+        lines.append(f"  {'the data':<{width}}  return {console.rounded(data['return_mean']):>9}")
     for row in rows:
         line = (
-            f"  {row['policy']:<{width}}  return {row['return_mean']:9.1f} ± "
-            f"{row['return_std']:.1f}"
+            f"  {row['policy']:<{width}}  return {console.rounded(row['return_mean']):>9} ± "
+            f"{console.rounded(row['return_std'])}"
         )
         line += f" over {len(row['returns'])} episodes"
         if row["normalized_score"] is not None:

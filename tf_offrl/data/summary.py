@@ -37,8 +37,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
 
 
 def describe_returns(dataset: Dataset) -> str:
-    mean, std = dataset.returns.mean(), dataset.returns.std()
-    return f"{mean:.1f} ± {std:.1f}" if abs(mean) >= 1 else f"{mean:.2g} ± {std:.3g}"
+    return console.plus_minus(dataset.returns.mean(), dataset.returns.std())
 
 
 def introduce(dataset: Dataset) -> None:

@@ -83,8 +83,8 @@ def collect(
     for share, whole in zip(shares, returns, strict=True):
         if len(whole):
             console.say(
-                f"{share.label}: {share.n_steps:,} steps, return {whole.mean():.1f} ± "
-                f"{whole.std():.1f} over {len(whole):,} episodes"
+                f"{share.label}: {share.n_steps:,} steps, return "
+                f"{console.plus_minus(whole.mean(), whole.std())} over {len(whole):,} episodes"
             )
     description = f"{n_steps:,} steps of {recipe.id}, recorded with the {mix} mix and seed {seed}."
     return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)

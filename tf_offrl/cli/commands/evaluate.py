@@ -51,8 +51,8 @@ def run(values: flags.FlagValues) -> None:
     columns = {
         "step": [f"{row['step']:,}" for row in rows],
         "policy": [row["policy"] for row in rows],
-        "return": [f"{row['return_mean']:.1f}" for row in rows],
-        "std": [f"{row['return_std']:.1f}" for row in rows],
+        "return": [console.rounded(row["return_mean"]) for row in rows],
+        "std": [console.rounded(row["return_std"]) for row in rows],
         "episodes": [str(len(row["returns"])) for row in rows],
     }
     if rows[0]["normalized_score"] is not None:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 from tabulate import tabulate
 
+from tf_offrl.base import console
+
 Cell = str | int | float | None
 
 _LATEX = {
@@ -80,5 +82,5 @@ def _show(cell: Cell, escape: Callable[[str], str]) -> str:
     if isinstance(cell, str):
         return escape(" ".join(cell.split()))
     if isinstance(cell, float):
-        return f"{cell:.1f}" if abs(cell) >= 1 or cell == 0 else f"{cell:.2g}"
+        return console.rounded(cell)
     return "" if cell is None else f"{cell:,}"

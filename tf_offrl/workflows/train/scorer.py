@@ -70,7 +70,7 @@ class Scorer:
     def _record(self, rows: list[Row]) -> None:
         self._logs.add_evaluations(rows)
         scores = (
-            f"{r['policy']} {r['return_mean']:.1f} ± {r['return_std']:.1f}"
+            f"{r['policy']} {console.plus_minus(r['return_mean'], r['return_std'])}"
             + (f", {r['success_rate']:.0%} successes" if "success_rate" in r else "")
             for r in rows
         )

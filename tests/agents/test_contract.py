@@ -1,6 +1,8 @@
 """What every agent must do, whichever way it is run."""
 
 import dataclasses
+import gc
+import weakref
 
 import keras
 import numpy as np
@@ -59,6 +61,10 @@ def test_contract(name, tmp_path):
     check_two_replicas_agree(settings, dataset, states[-1], jit_compile=name in ("td3_bc", "fqf"))
     check_policies_act_within_bounds(setup)
     check_exports(setup, tmp_path)
+    graphs = [weakref.ref(p._program._traced.graph) for p in setup.learner._compiled.values()]
+    del setup
+    gc.collect()
+    assert not any(graph() for graph in graphs), "a process that trains again and again would grow"
 
 
 def check_what_each_phase_moves(agent, states, moved):

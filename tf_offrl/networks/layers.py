@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tabulate import tabulate
-from tensorflow.python.eager import record
 
 from tf_offrl.core import devices
 from tf_offrl.core.random import shape_of
 from tf_offrl.core.updates import precision
 from tf_offrl.core.updates.optimizers import squared_kernels
+from tf_offrl.networks.gradients import with_gradient
 from tf_offrl.networks.initializers import FAN_IN, Init
 
 
@@ -128,19 +128,14 @@ def project(inputs: tf.Tensor, kernel: Any, bias: Any = None) -> tf.Tensor:
 
 def add_bias(rows: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     """The bias's gradient is a sum down columns, which XLA on a CPU runs faster as a product."""
-    n = rows.shape[0]
-    if n is None or n < 64 or not record.should_record_backprop([bias]) or devices.on_a_gpu():
-        return tf.nn.bias_add(rows, bias)
+    n, total = rows.shape[0], tf.nn.bias_add(rows, bias)
+    if n is None or n < 64 or devices.on_a_gpu():
+        return total
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        dense = tf.convert_to_tensor(upstream)
-        return upstream, tf.squeeze(tf.matmul(tf.constant(1.0, shape=[1, n]), dense), 0)
+        return upstream, tf.squeeze(tf.matmul(tf.constant(1.0, shape=[1, n]), upstream), 0)
 
-    # This is what tf.custom_gradient does, without the search for variables that makes it slow.
-    with record.stop_recording():
-        total = tf.nn.bias_add(rows, bias)
-    record.record_operation("AddBias", [total], [rows, bias], gradient)
-    return total
+    return with_gradient(total, [rows, bias], gradient)
 
 
 @keras.saving.register_keras_serializable("tf_offrl")
@@ -168,22 +163,15 @@ class LayerNorm(Network):
 def _layer_norm(rows: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> tf.Tensor:
     """All its sums are matrix products, which XLA runs faster on a CPU."""
     size = rows.shape[1]
+    averaging = tf.fill([size, 1], 1 / size)
+    centred = rows - rows @ averaging
+    inverse_std = tf.math.rsqrt(tf.square(centred) @ averaging + epsilon)
+    unit = centred * inverse_std
 
-    @tf.custom_gradient
-    def normalize(rows: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor) -> Any:
-        averaging = tf.fill([size, 1], 1 / size)
-        centred = rows - rows @ averaging
-        inverse_std = tf.math.rsqrt(tf.square(centred) @ averaging + epsilon)
-        unit = centred * inverse_std
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        along, weights = upstream * unit, scale[:, None] / size
+        of_rows = inverse_std * (upstream * scale - upstream @ weights - unit * (along @ weights))
+        ones = tf.transpose(tf.ones_like(inverse_std))
+        return of_rows, (ones @ along)[0], (ones @ upstream)[0]
 
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            along, weights = upstream * unit, scale[:, None] / size
-            of_rows = inverse_std * (
-                upstream * scale - upstream @ weights - unit * (along @ weights)
-            )
-            ones = tf.transpose(tf.ones_like(inverse_std))
-            return of_rows, (ones @ along)[0], (ones @ upstream)[0]
-
-        return unit * scale + offset, gradient
-
-    return normalize(rows, scale, offset)
+    return with_gradient(unit * scale + offset, [rows, scale, offset], gradient)

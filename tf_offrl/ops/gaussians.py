@@ -1,6 +1,7 @@
 """Gaussian distributions over actions."""
 
 import dataclasses
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -57,7 +58,9 @@ class SquashedGaussian:
 
     def log_prob(self, raw: tf.Tensor) -> tf.Tensor:
         """The density of tanh(raw), which stays finite where tanh saturates."""
-        return self.raw_log_prob(raw) - tfp().bijectors.Tanh().forward_log_det_jacobian(raw, 1)
+        # TFP's Tanh would cache this Jacobian, and so keep the whole graph alive for good.
+        log_slopes = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
+        return self.raw_log_prob(raw) - tf.reduce_sum(log_slopes, -1)
 
     def log_prob_of_action(self, action: tf.Tensor) -> tf.Tensor:
         return self.log_prob(tf.atanh(tf.clip_by_value(action, _EDGE - 1, 1 - _EDGE)))

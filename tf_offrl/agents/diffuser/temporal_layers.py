@@ -13,12 +13,12 @@ import tensorflow as tf
 from tf_offrl.agents.diffuser.short_convolution import convolve
 from tf_offrl.core import devices
 from tf_offrl.core.updates import precision
+from tf_offrl.networks.gradients import with_gradient
 from tf_offrl.networks.initializers import FAN_IN
 from tf_offrl.networks.layers import Dense, LayerNorm, Network, project
 
 
-@tf.custom_gradient
-def mish(x: tf.Tensor) -> tuple[tf.Tensor, object]:
+def mish(x: tf.Tensor) -> tf.Tensor:
     """x tanh(softplus(x)), rewritten to need one exponential."""
 
     def parts() -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -27,11 +27,11 @@ def mish(x: tf.Tensor) -> tuple[tf.Tensor, object]:
         inverse = 1 / (numerator + 2)
         return grown, inverse, numerator * inverse
 
-    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+    def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
         grown, inverse, gate = parts()  # From x again, so that second derivatives are right.
-        return upstream * (gate + 4 * x * (grown * inverse) * ((grown + 1) * inverse))
+        return [upstream * (gate + 4 * x * (grown * inverse) * ((grown + 1) * inverse))]
 
-    return x * parts()[2], gradient
+    return with_gradient(x * parts()[2], [x], gradient)
 
 
 class Conv1D(Dense):

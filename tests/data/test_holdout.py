@@ -68,6 +68,15 @@ def test_repeated_steps_are_noticed_whatever_their_rewards():
     assert overlap.repeats(kept.select([1, 2, 3, 4]), sketch)
 
 
+@pytest.mark.parametrize("n_entries", [2, 50, 128])
+def test_a_sketch_is_the_same_whatever_the_size_of_the_blocks(monkeypatch, n_entries):
+    log = numbered([40, 1, 33, 20], terminates=True)
+    at_once = overlap.sketch(log)
+    assert len(at_once) == log.n_transitions - 31
+    monkeypatch.setattr(arrays, "_BLOCK_ENTRIES", n_entries)
+    assert overlap.sketch(log) == at_once
+
+
 @pytest.mark.parametrize(("n_shown", "helps"), [(2, False), (1, True)])
 def test_history_helps_only_where_part_of_the_state_is_hidden(n_shown, helps):
     pushes, states = np.random.default_rng(0).uniform(-1, 1, 2000), [(0.0, 0.0)]

@@ -1,6 +1,6 @@
 """Telling whether other data repeats steps that a run was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,14 +13,18 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 def sketch(dataset: Dataset) -> list[int]:
     """The smallest hashes of 32 steps in a row, which are a fair sample of all such stretches."""
-    return np.unique(_hashes(dataset))[:_N_KEPT].tolist() if _can_hash(dataset) else []
+    smallest = np.empty(0, np.uint64)
+    for hashes in _hashes(dataset) if _can_hash(dataset) else ():
+        smallest = np.union1d(smallest, hashes)[:_N_KEPT]
+    return smallest.tolist()
 
 
 def repeats(dataset: Dataset, sketched: Sequence[int]) -> bool:
     """It misses data that repeats a share p of the sketched steps with chance (1 - p)^64."""
     if not sketched or dataset.observation_layout.has_images:
         return False
-    return bool(np.isin(_hashes(dataset), np.array(sketched, np.uint64)).any())
+    wanted = np.array(sketched, np.uint64)
+    return any(np.isin(hashes, wanted).any() for hashes in _hashes(dataset))
 
 
 def _can_hash(dataset: Dataset) -> bool:
@@ -30,19 +34,22 @@ def _can_hash(dataset: Dataset) -> bool:
     )
 
 
-def _hashes(dataset: Dataset) -> np.ndarray:
-    """Rewards are left out, since another formula makes the steps no newer."""
-    positions = arrays.spans(dataset.observation_starts, dataset.lengths)
-    actions = dataset.actions.reshape(len(positions), -1)
+def _hashes(dataset: Dataset) -> Iterator[np.ndarray]:
+    """A block at a time. Rewards are left out, since another formula makes the steps no newer."""
+    n_steps, ends = dataset.n_transitions, np.cumsum(dataset.lengths)
+    offsets = dataset.observation_starts - (ends - dataset.lengths)
+    actions = dataset.actions.reshape(n_steps, -1)
     width = dataset.observations.shape[1] + actions.shape[1]
     factors = _mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
-    hashes = np.zeros(len(positions), np.uint64)
-    for block in arrays.blocks(len(positions), width):
-        rows = np.hstack([dataset.observations[positions[block]], actions[block]], dtype="f4") + 0
-        hashes[block] = _mixed(rows.view(np.uint32) @ factors)
-    for shift in 2 ** np.arange(_N_DOUBLINGS):
-        hashes = _mixed(hashes[:-shift]) + hashes[shift:]
-    return _mixed(hashes) >> np.uint64(11)  # Any JSON reader keeps 53 bits.
+    for block in arrays.blocks(n_steps, width):
+        # The stretches that begin in a block end in the next.
+        steps = np.arange(block.start, min(block.stop + 2**_N_DOUBLINGS - 1, n_steps))
+        positions = steps + offsets[np.searchsorted(ends, steps, "right")]
+        rows = np.hstack([dataset.observations[positions], actions[steps]], dtype="f4") + 0
+        hashes = _mixed(rows.view(np.uint32) @ factors)
+        for shift in 2 ** np.arange(_N_DOUBLINGS):
+            hashes = _mixed(hashes[:-shift]) + hashes[shift:]
+        yield _mixed(hashes) >> np.uint64(11)  # Any JSON reader keeps 53 bits.
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class PriorityTree:
             totals = tf.cumsum(children, axis=1)
             passed = totals > uniform[:, depth, None] * totals[:, -1:]
             # The first child past the mark, or after rounding the last, but never an empty one.
-            order = tf.range(_FAN_OUT)
+            order = tf.range(_FAN_OUT, dtype=tf.float32)  # A GPU has no argmax of integers.
             rank = tf.where(children > 0, tf.where(passed, 2 * _FAN_OUT - order, order + 1), 0)
             rows = rows * _FAN_OUT + tf.argmax(rank, axis=1, output_type=tf.int32)
         top = self._minima[-1] if self._minima else _positive(self._sums[0])

@@ -7,10 +7,10 @@ from tf_offrl.export import checking, tflite
 from tf_offrl.export.guards import Guarded
 
 
-def check_export(writer, user_policy, path):
+def check_export(writer, user_policy, path, tolerance=1e-4):
     guarded = Guarded(user_policy)
     inputs = writer.save(guarded, path)
-    assert checking.largest_difference(guarded, writer.reload(guarded, path, inputs)) < 1e-4
+    assert checking.largest_difference(guarded, writer.reload(guarded, path, inputs)) < tolerance
 
 
 def caller(kind, path):

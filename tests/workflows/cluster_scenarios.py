@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-RUN = Path(__file__).parent.parent / "run"
+RUN = Path(__file__).parents[2] / "run"
 PATIENCE = 600
 
 

@@ -106,4 +106,7 @@ def test_with_nothing_to_gain_the_answer_is_the_clone_and_next_month_the_deploye
     second = rl.improve(decisions(False, seed=1), "next", init_from="out", gin_bindings=SHORT)
     assert (second["root_dir"], second["gain"]) == ("out", 0)
     options = {"init_from": "out", "gin_bindings": SHORT, "overwrite": True}
-    assert rl.improve(decisions(True, seed=1), "next", **options)["verdict"] == "better"
+    Path("next/policy/notes.txt").write_text("mine")
+    third = rl.improve(decisions(True, seed=1), "next", **options)
+    assert third["verdict"] == "better" and Path("next/policy/notes.txt").read_text() == "mine"
+    assert json.loads(Path("next/policy/policy.json").read_text())["agent"] == third["agent"]

@@ -49,8 +49,8 @@ class Folder:
             for name in read_manifest(self.candidates) or ():
                 RunDirectory(self.candidates / name).clear()
             self.directory.clear()
-            for path in (*Destination(self.export).claim(overwrite=True), self.report):
-                path.unlink(missing_ok=True)
+            # The export stays until the next replaces it: without it, its folder looks foreign.
+            self.report.unlink(missing_ok=True)
             files.write_json(self._record, {_MARK: 1})
         elif changed := [
             name for name, value in request.items() if earlier.get(name, value) != value

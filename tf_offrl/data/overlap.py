@@ -36,16 +36,15 @@ def _can_hash(dataset: Dataset) -> bool:
 
 def _hashes(dataset: Dataset) -> Iterator[np.ndarray]:
     """A block at a time. Rewards are left out, since another formula makes the steps no newer."""
-    n_steps, ends = dataset.n_transitions, np.cumsum(dataset.lengths)
-    offsets = dataset.observation_starts - (ends - dataset.lengths)
+    n_steps, starts = dataset.n_transitions, dataset.starts
     actions = dataset.actions.reshape(n_steps, -1)
     width = dataset.observations.shape[1] + actions.shape[1]
     factors = _mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
     for block in arrays.blocks(n_steps, width):
         # The stretches that begin in a block end in the next.
         steps = np.arange(block.start, min(block.stop + 2**_N_DOUBLINGS - 1, n_steps))
-        positions = steps + offsets[np.searchsorted(ends, steps, "right")]
-        rows = np.hstack([dataset.observations[positions], actions[steps]], dtype="f4") + 0
+        episodes = np.searchsorted(starts, steps, side="right") - 1
+        rows = np.hstack([dataset.observations[steps + episodes], actions[steps]], dtype="f4") + 0
         hashes = _mixed(rows.view(np.uint32) @ factors)
         for shift in 2 ** np.arange(_N_DOUBLINGS):
             hashes = _mixed(hashes[:-shift]) + hashes[shift:]

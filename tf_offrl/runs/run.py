@@ -11,6 +11,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
+from tf_offrl.core.critic_agent import CriticAgent
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.core.user_policy import UserPolicy
@@ -134,6 +135,11 @@ class Run:
     def load_agent(self, checkpoint: int | str = "latest") -> tuple[Agent, int]:
         agent = self.build_agent()
         return agent, self.restore(agent, checkpoint)
+
+    def has_diverged(self, agent: Agent, step: int) -> bool:
+        """Going by the last summary up to `step`, since a critic may stray early and come back."""
+        rows = [row for row in self.metrics if row["step"] <= step]
+        return bool(isinstance(agent, CriticAgent) and rows and agent.has_run_away(rows[-1]))
 
     def environment(self, env_name: str | None = None, *, trusted: bool = False) -> EnvRecipe:
         """The run's own environment or the named one, checked against the run's spaces."""

@@ -7,14 +7,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_offrl.base import files
+from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError, cannot_write
+from tf_offrl.core.agent import Agent
 from tf_offrl.core.devices import on_the_cpu
 from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.evaluation.off_policy.verdicts import BETTER
 from tf_offrl.export import checking, onnx, saved_model, tf_policy, tflite
 from tf_offrl.export.description import describe
 from tf_offrl.export.destination import Destination
 from tf_offrl.export.guards import Guarded
+from tf_offrl.runs.judgement import Judgement
 from tf_offrl.runs.run import Run
 
 _WRITERS: dict[str, Any] = {
@@ -38,8 +41,13 @@ def export(
     overwrite: bool = False,
     max_change: Sequence[float | str] = (),
     fallback: Sequence[float | str] = (),
+    force: bool = False,
+    verdict: str | None = None,
 ) -> dict[str, Any]:
-    """Returns the description that is stored beside the policy."""
+    """Returns the description that is stored beside the policy.
+
+    A caller that has just judged this policy gives the `verdict`. Otherwise it is looked up.
+    """
     destination = Destination.of(output, _SINGLE_FILE_SUFFIXES.get(file_format))
     earlier = destination.claim(overwrite=overwrite)
     if file_format == "onnx":
@@ -51,9 +59,20 @@ def export(
         )
     agent, step = run.load_agent(checkpoint)
     user_policy = UserPolicy(agent, run.task, policy)
+    verdict, objection = _standing(run, agent, step, user_policy.label, verdict)
+    if objection and not force:
+        raise InputError(f"{objection} To export it all the same, pass --force.")
+    if objection:
+        console.warn(objection)
     guarded = Guarded(user_policy, run.observation_range, max_change, fallback)
     name = type(run.settings).__name__
-    description: dict[str, Any] = {"agent": name, "step": step, "format": file_format}
+    description: dict[str, Any] = {
+        "agent": name,
+        "step": step,
+        "format": file_format,
+        "verdict": verdict,
+        "diverged": run.has_diverged(agent, step),
+    }
     is_new = not destination.folder.exists()
     try:
         with files.staged(destination.folder, last=destination.description.name) as scratch:
@@ -69,6 +88,34 @@ def export(
     for stale in set(earlier) - written:
         stale.unlink()
     return description
+
+
+def _standing(
+    run: Run, agent: Agent, step: int, policy: str, verdict: str | None
+) -> tuple[str | None, str | None]:
+    """What judging said of the policy, and any reason why it should not go into service."""
+    judgement = None if verdict else Judgement.find(run.root_dir)
+    if judgement:
+        verdict = judgement.verdict_on(run.root_dir, step, policy)
+    if verdict == BETTER:
+        return verdict, None
+    subject = f"{policy} at step {step:,} of {run.root_dir}"
+    if run.has_diverged(agent, step):
+        return verdict, (
+            f"The policy {subject} had diverged: its Q values had left the range that the rewards "
+            "allow. Choose an earlier --checkpoint, or train again with more regularisation."
+        )
+    if verdict:
+        return verdict, (
+            f"improve could not prove that {subject} beats the present controller: its verdict "
+            f'was "{verdict.replace("_", " ")}". Keep the controller.'
+        )
+    if judgement:
+        return None, (
+            f"improve has not proved that {subject} beats the present controller: the verdict in "
+            f"{judgement.folder} is not about this policy."
+        )
+    return None, None
 
 
 def _write(writer: Any, guarded: Guarded, scratch: Path, model: str) -> dict[str, Any]:

@@ -20,6 +20,9 @@ def define_flags(values: flags.FlagValues) -> None:
         "fallback", [], "The action for invalid input; by default the usual one.", values
     )
     flags.DEFINE_boolean("overwrite", False, "Replace an earlier export.", values)
+    flags.DEFINE_boolean(
+        "force", False, "Export a checkpoint that diverged, or that improve did not prove.", values
+    )
     shared_flags.define(values, "trust_env_code")
 
 
@@ -40,6 +43,7 @@ def run(values: flags.FlagValues) -> None:
         overwrite=values.overwrite,
         max_change=values.max_change,
         fallback=values.fallback,
+        force=values.force,
     )
     console.say(
         f"Exported {described['agent']}'s policy {described['policy']} at step "

@@ -64,7 +64,10 @@ def test_gin_names_and_their_defaults_stay(release, section):
         # Its discount valued the wrong thing, and these follow from that.
         corrected = ("discount", "train_steps", "critic_learning_rate", "update_rate")
         released = released | {name: defaults[name] for name in corrected}
-    assert json.loads(json.dumps({name: defaults[name] for name in released})) == released
+    # These now suit any units, and a stored run keeps its own.
+    kept = released.keys() - {"normalize_observations", "reward_tune", "critic_layer_norm"}
+    assert set(released) <= set(defaults)
+    assert {n: json.loads(json.dumps(defaults[n])) for n in kept} == {n: released[n] for n in kept}
 
 
 @pytest.mark.parametrize(("release", "command"), promised("flags"))

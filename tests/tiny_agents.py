@@ -5,6 +5,9 @@ import dataclasses
 import tf_offrl as rl
 from tests.support import toy_dataset
 
+# For known answers, which are worked out in the data's own units.
+RAW = {"normalize_observations": False, "reward_tune": "none"}
+
 
 def tiny(settings_class, **chosen):
     names = [field.name for field in dataclasses.fields(settings_class)]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import tf_offrl as rl
 from tests.support import KEY, StubCritics, bandit, close, f32, make_batch, set_up, toy_dataset
-from tests.tiny_agents import tiny
+from tests.tiny_agents import RAW, tiny
 from tf_offrl.agents.flow.chunks import chunk_policy
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.ops import flows
@@ -78,7 +78,7 @@ def test_chunks_stop_at_an_episodes_end():
         steps + 1,
         action_space=BOX,
     )
-    setup = set_up(tiny(rl.FQL, chunk_size=3, discount=0.9), dataset)
+    setup = set_up(tiny(rl.FQL, chunk_size=3, discount=0.9, **RAW), dataset)
     agent, request = setup.agent, setup.agent.phases()[0].request
     batch = TransitionSampler(setup.learner._store, request).gather(tf.constant([0, 4, 7, 9]))
     agent.target_critics = StubCritics(lambda action: np.full((2, 4), 10))

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import tf_offrl as rl
 from tests.support import KEY, StubCritics, close, f32, make_batch, set_up, toy_dataset
-from tests.tiny_agents import case, tiny
+from tests.tiny_agents import RAW, case, tiny
 from tf_offrl.core.batches import GoalMix, Goals
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
@@ -52,7 +52,7 @@ def chain(n, **options):
 
 
 def test_subgoals_stop_at_a_future_goal_and_at_the_episodes_end():
-    settings = tiny(rl.HIQL, batch_size=4000, random_goal_share=0.5)
+    settings = tiny(rl.HIQL, batch_size=4000, random_goal_share=0.5, **RAW)
     setup = set_up(settings, chain(202, timeouts=np.arange(202) == 100))
     sampler = TransitionSampler(setup.learner._store, setup.agent.phases()[0].request)
     batch, rows = sampler.sample(KEY, 0)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_offrl as rl
 from tests.support import KEY, StubCritics, close, f32, make_batch, set_all, set_up
-from tests.tiny_agents import case
+from tests.tiny_agents import RAW, case
 from tf_offrl.agents.mopo.agent import Rows
 from tf_offrl.networks.dynamics import Prediction, Step
 
@@ -19,7 +19,7 @@ def agent_with(**chosen):
 
 
 def test_imagined_rewards_pay_the_largest_noise_and_nothing_counts_after_an_ending():
-    agent, followed = agent_with(penalty_weight=2, logged_share=0.2), []
+    agent, followed = agent_with(penalty_weight=2, logged_share=0.2, **RAW), []
     agent.record.lowest.assign([0.1, 0.9, 0.2])
     std = f32([[0.3, 0.4, 0, 0], [0.1, 0.1, 0, 0], [0, 0, 0, 0]])[:, None] * tf.ones([1, 40, 1])
 
@@ -42,7 +42,7 @@ def test_imagined_rewards_pay_the_largest_noise_and_nothing_counts_after_an_endi
 
 
 def test_the_noise_penalty_is_in_the_users_units():
-    agent = agent_with(normalize_observations=True, reward_scale=10)
+    agent = agent_with(reward_tune="none", reward_scale=10)
     scale = agent.task.normalization.observation_scale[0]
     std = f32([[[0.3 / scale, 0, 0, 4]]])
     close(agent.noise_penalty(Prediction(std, std)), [5])

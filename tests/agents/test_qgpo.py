@@ -78,7 +78,7 @@ def test_the_ideal_score_network_reaches_the_least_loss():
 
 
 def test_parameter_counts():
-    agent = rl.QGPO().build(plain_task(17, 6), 0)
+    agent = rl.QGPO(critic_layer_norm=False).build(plain_task(17, 6), 0)
     counts = [
         n_parameters(network)
         for network in (agent.behavior, agent.critics.members[0], agent.guidance)
@@ -115,7 +115,7 @@ def test_support_that_cannot_fit_is_refused_before_training(monkeypatch):
 
 def test_return_range_is_refused_when_returns_do_not_vary():
     with pytest.raises(rl.InputError, match="QGPO.reward_tune='return_range' would divide by zero"):
-        set_up(CASES["qgpo"][0], bandit(np.linspace(-1, 1, 5), np.ones(5)))
+        set_up(rl.QGPO(reward_tune="return_range"), bandit(np.linspace(-1, 1, 5), np.ones(5)))
 
 
 @pytest.mark.learning

@@ -31,6 +31,7 @@ class BC(AgentSettings):
     needs_rewards: ClassVar[bool] = False
 
     train_steps: int = fields.train_steps(300_000)
+    reward_tune: str = fields.reward_tune("none")
     actor_layers: tuple[int, ...] = fields.layers(200, 200)
     actor_learning_rate: fields.Rate = fields.learning_rate(5e-4)
     actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()

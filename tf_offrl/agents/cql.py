@@ -27,7 +27,6 @@ class CQL(ActorCriticSettings):
     """Soft actor-critic whose critics are pushed down on actions that were not logged."""
 
     train_steps: int = fields.train_steps(1_000_000)
-    normalize_observations: bool = fields.normalize_observations(True)
     actor_layers: tuple[int, ...] = fields.layers(256, 256, 256)
     critic_layers: tuple[int, ...] = fields.layers(256, 256, 256)
     actor_learning_rate: fields.Rate = fields.learning_rate(3e-5)

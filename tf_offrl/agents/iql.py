@@ -33,7 +33,6 @@ class IQL(ActorCriticSettings):
     accepts_constant_returns: ClassVar[bool] = True
 
     train_steps: int = fields.train_steps(1_000_000)
-    reward_tune: str = fields.reward_tune("return_range")
     value_layers: tuple[int, ...] = fields.layers(256, 256)
     value_learning_rate: fields.Rate = fields.learning_rate(3e-4)
     value_optimizer: fields.OptimizerChoice = fields.network_optimizer()

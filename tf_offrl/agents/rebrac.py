@@ -31,7 +31,6 @@ class ReBRAC(ActorCriticSettings):
     critic_layers: tuple[int, ...] = fields.layers(256, 256, 256)
     actor_learning_rate: fields.Rate = fields.learning_rate(1e-3)
     critic_learning_rate: fields.Rate = fields.learning_rate(1e-3)
-    critic_layer_norm: bool = fields.critic_layer_norm(True)
     beta_actor: float = setting(0.01, "Weight of the actor's distance from the log.", at_least=0)
     beta_critic: float = setting(0.01, "Weight of that distance in the backup.", at_least=0)
     cosine_decay: bool = fields.actor_cosine_decay()

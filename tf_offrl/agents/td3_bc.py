@@ -24,7 +24,6 @@ class TD3BC(ActorCriticSettings):
     """TD3 with a cloning term, and Q scaled so that the balance ignores the rewards' units."""
 
     train_steps: int = fields.train_steps(1_000_000)
-    normalize_observations: bool = fields.normalize_observations(True)
     update_freq: int = fields.delayed_update_freq()
     alpha: float = setting(2.5, "Weight of Q against cloning.", at_least=0)
     sum_cloning: bool = setting(

@@ -26,8 +26,6 @@ class AgentSettings(Settings):
     needs_rewards: ClassVar[bool] = True
     reads_rewards: ClassVar[bool] = False  # Whether its policies take `previous_reward`.
     needs_episodes: ClassVar[bool] = False  # Whether it reads `task.episodes`.
-    # Whether a reward_tune that would divide by zero leaves the scale alone, or is refused.
-    accepts_constant_returns: ClassVar[bool] = False
 
     train_steps: int = fields.train_steps(500_000)
     batch_size: int = fields.batch_size(256)
@@ -51,8 +49,8 @@ class AgentSettings(Settings):
         "actions 0.",
         at_least=0,
     )
-    normalize_observations: bool = fields.normalize_observations(False)
-    reward_tune: str = fields.reward_tune("none")
+    normalize_observations: bool = fields.normalize_observations(True)
+    reward_tune: str = fields.reward_tune("mean_abs")
     reward_shift: float = setting(0.0, "Subtracted from rewards after reward_tune.")
     reward_scale: float = setting(1.0, "Multiplies rewards after reward_shift.", above=0)
     default_policy: str | None = setting(None, "The policy to report; None is the agent's first.")
@@ -70,6 +68,11 @@ class AgentSettings(Settings):
             raise InputError(f"{agent}.encoder must be a Keras model, not {encoder!r}.")
         if self.shared("stack_actions") and self.shared("frame_stack") == 1:
             raise InputError(f"{agent}.stack_actions needs a frame_stack of 2 or more.")
+
+    @property
+    def accepts_constant_returns(self) -> bool:
+        """Whether a reward_tune that would divide by zero leaves the scale alone, or is refused."""
+        return self.reward_tune == "mean_abs"  # Rewards that are all 0 have no unit to remove.
 
     def build(self, task: Task, seed: int) -> "Agent":
         """`task` describes observations as the agent sees them, with any history stacked."""

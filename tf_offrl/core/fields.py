@@ -58,7 +58,7 @@ def n_step() -> Any:
     return setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=100)
 
 
-def critic_layer_norm(default: bool = False) -> Any:
+def critic_layer_norm(default: bool = True) -> Any:
     return setting(default, "Layer norm in the critics, which keeps Q from running away.")
 
 

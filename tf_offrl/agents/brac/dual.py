@@ -28,7 +28,6 @@ class BRACDual(BRACSettings):
     # The gradient penalty caps the discriminator's slope, so a small alpha collapses.
     alpha: float = with_default(BRACSettings, "alpha", 30.0)
     value_penalty: bool = with_default(BRACSettings, "value_penalty", False)
-    normalize_observations: bool = fields.normalize_observations(True)
     divergence_name: str = setting("kl", "kl, or w for Wasserstein.", choices=("kl", "w"))
     c_iter: int = setting(3, "Discriminator steps an update, each on a new batch.", at_least=1)
     gp_weight: float = setting(5.0, "Weight of the gradient penalty.", at_least=0)

@@ -13,8 +13,6 @@ class DiscreteSettings(CriticSettings):
     takes_discrete_actions: ClassVar[bool] = True
     takes_action_masks: ClassVar[bool] = True
 
-    normalize_observations: bool = fields.normalize_observations(True)
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BehaviorSettings(DiscreteSettings):

@@ -44,7 +44,6 @@ class FlowSettings(CriticSettings):
     flow_weight_decay: float = fields.weight_decay()
     n_critics: int = fields.n_critics()
     critic_layers: tuple[int, ...] = fields.layers(*WIDE)
-    critic_layer_norm: bool = fields.critic_layer_norm(True)
     q_aggregation: str = setting("mean", "How critics are joined.", choices=("mean", "min"))
 
     def check(self) -> None:

@@ -36,6 +36,7 @@ class GoalSettings(AgentSettings):
 
     train_steps: int = fields.train_steps(1_000_000)
     batch_size: int = fields.batch_size(1024)
+    reward_tune: str = fields.reward_tune("none")
     goal_columns: tuple[str | int, ...] = setting(
         (), "Names or positions of what forms a goal; by default achieved_goal, or everything."
     )
@@ -62,7 +63,6 @@ class GoalValueSettings(GoalSettings, CriticSettings):
         0.99, "Discount per step; goals past 2 / (1 - discount) steps look alike.", above=0, below=1
     )
     critic_layers: tuple[int, ...] = fields.layers(*WIDE)
-    critic_layer_norm: bool = fields.critic_layer_norm(True)
     n_critics: int = fields.n_critics()
     expectile: float = fields.expectile()
     beta: float = fields.advantage_beta()

@@ -24,7 +24,6 @@ class QGPO(CriticSettings):
     q_steps: int = fields.phase_steps(
         500_000, "Next updates, which train critics beside the guidance."
     )
-    reward_tune: str = fields.reward_tune("return_range")
     n_critics: int = fields.n_critics()
     behavior_batch_size: int = fields.batch_size(4096)
     behavior_layers: tuple[int, ...] = setting(

@@ -26,7 +26,7 @@ class DecisionTransformer(AgentSettings):
     train_steps: int = fields.train_steps(100_000)
     warmup_steps: int = fields.phase_steps(10_000, "Updates over which the rate rises.")
     batch_size: int = fields.batch_size(64)
-    normalize_observations: bool = fields.normalize_observations(True)
+    reward_tune: str = fields.reward_tune("none")
     optimizer: str | Any = with_default(AgentSettings, "optimizer", "adamw")
     adamw_decay: float = with_default(AgentSettings, "adamw_decay", 1e-4)
     actor_learning_rate: fields.Rate = fields.learning_rate(1e-4)

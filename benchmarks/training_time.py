@@ -1,7 +1,8 @@
-"""Trains one locomotion preset afresh, noting the processor's time, and draws score against it.
+"""Trains one locomotion preset afresh, and notes the processor's time at each evaluation.
 
-Usage: python benchmarks/training_time.py train PRESET ROBOT SEED [binding ...]
-       python benchmarks/training_time.py draw
+Usage: python benchmarks/training_time.py train PRESET LOG SEED [binding ...]
+
+LOG is NAME in the Minari id regenerated/NAME-v0. A robot's name alone means its medium log.
 """
 
 import argparse
@@ -12,11 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import tf_offrl
-from tf_offrl.runs.directory import default_rows, read_rows
+from tf_offrl.config import gin_reader
+from tf_offrl.workflows.train.offline import run_offline
 
-ROOT = Path(__file__).parent.parent
-STORED = ROOT / "benchmarks/locomotion"
-CHARTED = ("brac_primal", "brac_dual", "bear", "qgpo", "diffuser", "bc")
+PRESETS = Path(__file__).parent.parent / "gin_configs/tasks/locomotion"
 MINUTES_FILE = "cpu_minutes.json"
 
 
@@ -34,59 +34,27 @@ class Stopwatch(tf_offrl.Callback):
         (Path(run.root_dir) / MINUTES_FILE).write_text(json.dumps(self._minutes) + "\n")
 
 
-def train(preset: str, robot: str, seed: int, bindings: Sequence[str], root_dir: Path) -> None:
-    from tf_offrl.config import gin_reader
-    from tf_offrl.workflows.train.offline import run_offline
-
+def train(preset: str, log: str, seed: int, bindings: Sequence[str], root_dir: Path) -> None:
     given = {
-        "Experiment.dataset": f"regenerated/{robot}-medium-v0",
+        "Experiment.dataset": f"regenerated/{log if '-' in log else f'{log}-medium'}-v0",
         "Experiment.seed": seed,
         "Experiment.root_dir": str(root_dir),
         "Experiment.callbacks": (Stopwatch(),),
     }
-    gin_file = ROOT / f"gin_configs/tasks/locomotion/{preset}.gin"
-    run_offline(gin_reader.parse([str(gin_file)], bindings, given), overwrite=True)
-
-
-def draw(runs: Path, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((7.5, 4.2), layout="constrained")
-    axes = figure.subplots()
-    for index, preset in enumerate(CHARTED):
-        for run in sorted(runs.glob(f"hopper/{preset}/seed*")):
-            rows = default_rows(read_rows(run / "eval.jsonl"))
-            clock = json.loads((run / MINUTES_FILE).read_text())
-            minutes = [clock[str(row["step"])] for row in rows]
-            scores = [row["normalized_score"] for row in rows]
-            axes.plot(minutes, scores, ".-", color=f"C{index}", linewidth=0.8, alpha=0.6)
-            axes.plot(minutes[-1], scores[-1], "o", color=f"C{index}")
-        axes.plot([], [], "o", color=f"C{index}", label=preset)
-    info = json.loads(next(runs.glob("hopper/bc/*/run.json")).read_text())
-    low, high = info["reference_scores"]
-    logged = 100 * (info["dataset"]["return_mean"] - low) / (high - low)
-    axes.axhline(logged, color="grey", linestyle=":", label="the data")
-    axes.set(xlabel="minutes of training on one core", ylabel="normalised score", xlim=0, ylim=0)
-    axes.set_title("hopper-medium: each seed, with a large dot at its last checkpoint")
-    figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=110)
+    run_offline(gin_reader.parse([str(PRESETS / f"{preset}.gin")], bindings, given), overwrite=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    actions = parser.add_subparsers(dest="action", required=True)
-    training = actions.add_parser("train")
-    training.add_argument("preset")
-    training.add_argument("robot", choices=("hopper", "halfcheetah", "walker2d"))
-    training.add_argument("seed", type=int)
-    training.add_argument("bindings", nargs="*")
-    actions.add_parser("draw").add_argument("runs", nargs="?", type=Path, default=STORED)
+    parser.add_argument("action", choices=("train",))
+    parser.add_argument("preset")
+    parser.add_argument("log")
+    parser.add_argument("seed", type=int)
+    parser.add_argument("bindings", nargs="*")
+    parser.add_argument("--root_dir", type=Path, default=Path("runs/locomotion"))
     options = parser.parse_args()
-    if options.action == "draw":
-        draw(options.runs, ROOT / "docs/images/score_against_time.png")
-        return
-    root_dir = Path("runs/locomotion", options.robot, options.preset, f"seed{options.seed}")
-    train(options.preset, options.robot, options.seed, options.bindings, root_dir)
+    root_dir = options.root_dir / options.log / options.preset / f"seed{options.seed}"
+    train(options.preset, options.log, options.seed, options.bindings, root_dir)
 
 
 if __name__ == "__main__":

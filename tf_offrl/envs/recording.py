@@ -130,7 +130,7 @@ def with_gaussian_noise(
 ) -> Callable[[int], Act]:
     """`std` is in the environment's own action units."""
     if layout.discrete:
-        raise InputError("Gaussian noise needs continuous actions. Use pure, eps1 or eps3.")
+        raise InputError("Gaussian noise needs continuous actions. Use the mix eps1 or eps3.")
     low, high = np.reshape(layout.low, layout.shape), np.reshape(layout.high, layout.shape)
 
     def start(seed: int) -> Act:

@@ -123,13 +123,17 @@ class Run:
 
     def restore(self, agent: Agent, checkpoint: int | str) -> int:
         """Loads one checkpoint's weights into `agent`, and returns its step."""
+        apply = functools.partial(assign_all, named_variables(agent, optimizers=False))
+        return self.read_checkpoint(checkpoint, apply, "agent/")
+
+    def read_checkpoint(self, checkpoint: int | str, apply: Any, prefix: str) -> int:
+        """Gives `apply` one checkpoint's values under `prefix`, and returns its step."""
         if checkpoint == "all":
             raise InputError("Choose one checkpoint here: latest, or a step.")
         (chosen,) = self.choose_steps(checkpoint)
-        apply = functools.partial(assign_all, named_variables(agent, optimizers=False))
         if chosen == "latest":
-            return checkpoints.restore_newest(self._directory.checkpoints, apply, "agent/")
-        checkpoints.restore(self._directory.checkpoints, int(chosen), apply, "agent/")
+            return checkpoints.restore_newest(self._directory.checkpoints, apply, prefix)
+        checkpoints.restore(self._directory.checkpoints, int(chosen), apply, prefix)
         return int(chosen)
 
     def load_agent(self, checkpoint: int | str = "latest") -> tuple[Agent, int]:

@@ -145,3 +145,27 @@ class ReplayBuffer(Store):
         self._n_dropped, self._n_rows, self._n_frames = values["replay/counts"].tolist()
         self._positions[: self._n_rows] = values["replay/positions"]
         self._extent.assign([self._n_dropped % self.capacity, self._n_rows - self._n_dropped])
+
+
+def saved_episodes(snapshot: Mapping[str, np.ndarray], task: Task) -> Dataset:
+    """The episodes in a snapshot, oldest first. Its names come without the prefix `replay/`."""
+    n_dropped, n_rows, _ = snapshot["counts"]
+    actions, rewards, positions, ends = (
+        snapshot[name].take(np.arange(n_dropped, n_rows), axis=0, mode="wrap")
+        for name in ("action", "reward", "position", "end")
+    )
+    lasts = np.flatnonzero(ends != CONTINUES)
+    lengths = np.diff(lasts, prepend=-1)
+    frames = np.insert(positions, lasts + 1, positions[lasts] + 1)
+    return Dataset(
+        observations=snapshot["observations"].take(frames, axis=0, mode="wrap"),
+        actions=actions,
+        rewards=rewards,
+        lengths=lengths,
+        terminated=ends[lasts] == TERMINATED,
+        returns=np.add.reduceat(rewards, lasts + 1 - lengths, dtype=np.float64),
+        observation_layout=task.observations,
+        action_layout=task.actions,
+        declares_observations=True,
+        declares_actions=True,
+    )

@@ -1,7 +1,11 @@
-"""Recording a policy, with or without noise, as a Minari dataset."""
+"""Recording a policy, with or without noise, or a run's replay buffer, as a Minari dataset."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
@@ -9,9 +13,10 @@ from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.formats import minari_writer
-from tf_offrl.envs import d4rl_policy, ogbench_mazes, recording
+from tf_offrl.envs import d4rl_policy, matching, ogbench_mazes, recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act
+from tf_offrl.runs.sources import load_dataset
 
 _NOISES = {
     "eps1": (recording.with_random_actions, 0.1),
@@ -76,9 +81,17 @@ def collect(
     seed: int,
     overwrite: bool,
     task: Task | None = None,
+    noise: float = 0.0,
+    include: str | None = None,
 ) -> tuple[Dataset, Path]:
+    """`noise` is added to the policy's actions. The episodes of the dataset `include` go first."""
     with recipe.make() as env:
-        shares = mix_shares(mix, base, ActionLayout.from_space(env.action_space), n_steps)
+        observations = ObservationLayout.from_space(env.observation_space)
+        actions = ActionLayout.from_space(env.action_space)
+    if noise:
+        base = recording.with_gaussian_noise(base, actions, noise)
+    shares = mix_shares(mix, base, actions, n_steps)
+    included = _read_to_include(include, recipe, Task(observations, actions)) if include else None
     dataset, returns = recording.record(recipe, shares, seed, task=task)
     for share, whole in zip(shares, returns, strict=True):
         if len(whole):
@@ -87,6 +100,54 @@ def collect(
                 f"{console.plus_minus(whole.mean(), whole.std())} over {len(whole):,} episodes"
             )
     description = f"{n_steps:,} steps of {recipe.id}, recorded with the {mix} mix and seed {seed}."
+    if noise:
+        description += f" The policy's actions have Gaussian noise of {noise:g}."
+    if included:
+        dataset = _joined(included, dataset)
+        description += f" They follow the {included.n_transitions:,} steps of {include}."
+    return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)
+
+
+def _read_to_include(source: str, recipe: EnvRecipe, task: Task) -> Dataset:
+    dataset = load_dataset(source)
+    logged_in = EnvRecipe(dataset.env_spec).id if dataset.env_spec else recipe.id
+    if logged_in != recipe.id:
+        raise InputError(f"{source} was logged in {logged_in}, so it cannot join {recipe.id}.")
+    if not dataset.has_rewards or "action_mask" in dataset.extras:
+        raise InputError(f"To join a recording, {source} must have rewards and no action masks.")
+    return matching.fit_to_task(dataset, task)
+
+
+def _joined(first: Dataset, recorded: Dataset) -> Dataset:
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(first, name), getattr(recorded, name)])
+        for name in ("observations", "actions", "rewards", "lengths", "terminated", "returns")
+    }
+    return dataclasses.replace(recorded, **columns)
+
+
+def collect_replay_buffer(
+    root_dir: str, checkpoint: str, dataset_id: str, *, overwrite: bool, trusted: bool
+) -> tuple[Dataset, Path]:
+    """The steps that an online run's buffer held at a checkpoint."""
+    from tf_offrl.runs.run import Run
+    from tf_offrl.sampling.replay import saved_episodes
+
+    run = Run(root_dir, trust_env_code=trusted)
+    if not run.task.online:
+        raise InputError(f"{root_dir} was trained offline, so it has no replay buffer.")
+    recipe = run.environment(trusted=trusted)
+    buffer: dict[str, np.ndarray] = {}
+    step = run.read_checkpoint(checkpoint, buffer.update, "replay/")
+    dataset = dataclasses.replace(
+        saved_episodes(buffer, run.task),
+        env_spec=recipe.spec,
+        reference_scores=run.reference_scores(recipe),
+    )
+    description = (
+        f"The replay buffer of {type(run.settings).__name__} in {recipe.id}, after {step:,} "
+        f"updates with seed {run.experiment.seed}."
+    )
     return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)
 
 

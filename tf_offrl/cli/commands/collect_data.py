@@ -1,5 +1,7 @@
-"""Records a run's policy, the one inside a D4RL file or OGBench's oracle, as a Minari dataset."""
+"""Records a run's policy or buffer, a D4RL file's policy or OGBench's oracle as a dataset."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
@@ -13,17 +15,22 @@ from tf_offrl.data.formats import minari_writer
 from tf_offrl.envs.ogbench_mazes import DATASETS
 from tf_offrl.workflows import collect_data
 
+_RECORDING_FLAGS = ("env_name", "mix", "noise", "include")
+
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_checkpoint(values)
     flags.DEFINE_string(
         "policy", None, "The run's policy; by default the one that samples.", values
     )
+    flags.DEFINE_boolean("replay_buffer", False, "Write an online run's buffer instead.", values)
     flags.DEFINE_string("d4rl_policy", None, "A D4RL file to take the policy from instead.", values)
     flags.DEFINE_enum("ogbench", None, DATASETS, "An OGBench dataset to make instead.", values)
     flags.DEFINE_string("env_name", None, "A gymnasium id; by default the run's own.", values)
     shared_flags.define_new_dataset(values)
     flags.DEFINE_enum("mix", "pure", collect_data.MIXES, "The noise mix.", values)
+    flags.DEFINE_float("noise", 0, "Gaussian noise on the policy's actions.", 0, None, values)
+    flags.DEFINE_string("include", None, "A dataset whose episodes are copied in first.", values)
     flags.DEFINE_integer("n_steps", 1_000_000, "Transitions to record.", 1, None, values)
     flags.DEFINE_integer("seed", 0, "Drives resets and noise.", 0, MAX_SEED, values)
     shared_flags.define(values, "trust_env_code")
@@ -37,15 +44,33 @@ def run(values: flags.FlagValues) -> None:
             "Give either --root_dir or --d4rl_policy or --ogbench, to say which policy acts."
         )
     options = {"n_steps": values.n_steps, "seed": values.seed, "overwrite": values.overwrite}
-    if values.ogbench:
-        if values.env_name or values.mix != "pure":
-            raise InputError("--ogbench fixes the maze and the noise: drop --env_name and --mix.")
+    if not math.isfinite(values.noise):
+        raise InputError(f"--noise must be a finite number, not {values.noise}.")
+    if values.replay_buffer:
+        others = ("d4rl_policy", "ogbench", "policy", "n_steps", "seed", *_RECORDING_FLAGS)
+        _refuse(values, others, "--replay_buffer copies the steps that --root_dir took")
+        dataset, folder = collect_data.collect_replay_buffer(
+            shared_flags.existing_run(values.root_dir),
+            values.checkpoint,
+            dataset_id,
+            overwrite=values.overwrite,
+            trusted=bool(values.trust_env_code),
+        )
+    elif values.ogbench:
+        _refuse(values, _RECORDING_FLAGS, "--ogbench fixes the maze and the noise")
         dataset, folder = collect_data.collect_ogbench(values.ogbench, dataset_id, **options)
     else:
         recipe, base, options["task"] = _policy(values)
-        dataset, folder = collect_data.collect(recipe, base, dataset_id, mix=values.mix, **options)
+        options |= {"mix": values.mix, "noise": values.noise, "include": values.include}
+        dataset, folder = collect_data.collect(recipe, base, dataset_id, **options)
     console.say(f"Wrote {dataset.n_episodes:,} episodes to {folder}")
     console.say(f"Next: {command_line('inspect_data', dataset=dataset_id)}")
+
+
+def _refuse(values: flags.FlagValues, names: Sequence[str], reason: str) -> None:
+    given = [f"--{name}" for name in names if values[name].value != values[name].default]
+    if given:
+        raise InputError(f"{reason}: drop {' and '.join(given)}.")
 
 
 def _policy(values: flags.FlagValues) -> tuple[Any, ...]:

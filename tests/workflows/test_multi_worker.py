@@ -78,9 +78,9 @@ def config(kind="worker", index=0, **cluster):
 @pytest.mark.parametrize(
     ("text", "place"),
     [
-        (config("worker", 1, worker=["a:1", "b:1"]), (1, 2)),
-        (config("worker", 0, worker=["a:1"], chief=["b:1"]), (1, 2)),
-        (config("chief", 0, worker=["a:1"], chief=["b:1"]), (0, 2)),
+        (config("worker", 1, worker=["a:1", "b:7"]), (1, 2, 7)),
+        (config("worker", 0, worker=["a:1"], chief=["b:7"]), (1, 2, 1)),
+        (config("chief", 0, worker=["a:1"], chief=["b:7"]), (0, 2, 7)),
     ],
 )
 def test_the_chief_has_rank_zero(monkeypatch, text, place):
@@ -104,3 +104,14 @@ def test_a_bad_tf_config_is_refused_before_any_port_opens(monkeypatch, text, mes
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(InputError, match=message):
         place_in_cluster()
+
+
+def test_a_worker_names_its_port_before_it_opens_it(cli, monkeypatch):
+    def refuse():
+        raise RuntimeError("no server in this test")
+
+    monkeypatch.setenv("TF_CONFIG", config("worker", 1, worker=["a:1", "b:2345"]))
+    monkeypatch.setattr("tensorflow.distribute.MultiWorkerMirroredStrategy", refuse)
+    strategy = "--gin_bindings=Experiment.strategy='multi_worker'"
+    printed = cli("train_offline", *FLAGS, strategy, status=2).err
+    assert "opens port 2345 on every interface" in printed

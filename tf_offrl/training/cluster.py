@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,8 +14,14 @@ from tf_offrl.base.errors import InputError
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
-def place_in_cluster() -> tuple[int, int]:
-    """This process's rank, where the chief is 0, and how many there are. Read from TF_CONFIG."""
+class Place(NamedTuple):
+    rank: int  # The chief's is 0.
+    size: int
+    port: int
+
+
+def place_in_cluster() -> Place:
+    """This process's, as TF_CONFIG gives it."""
     if not os.environ.get("TF_CONFIG"):
         raise InputError(f"Experiment.strategy='multi_worker' needs TF_CONFIG, such as {_EXAMPLE}")
     try:
@@ -36,7 +42,8 @@ def place_in_cluster() -> tuple[int, int]:
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"Cannot use TF_CONFIG: {reason}. It should be like {_EXAMPLE}") from None
-    return ranks.index((task["type"], int(task["index"]))), len(ranks)
+    rank = ranks.index((task["type"], int(task["index"])))
+    return Place(rank, len(ranks), int(addresses[rank].rpartition(":")[2]))
 
 
 class Cluster:
@@ -44,7 +51,7 @@ class Cluster:
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self._strategy = strategy
-        self.rank, self.size = place_in_cluster()
+        self.rank, self.size, _ = place_in_cluster()
 
     def exchange(self, message: bytes = b"") -> list[bytes]:
         """Each worker's message, by rank."""

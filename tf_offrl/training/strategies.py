@@ -78,8 +78,11 @@ def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
 
 @functools.cache
 def _multi_worker() -> tf.distribute.Strategy:
-    rank, size = place_in_cluster()
-    console.say(f"This is worker {rank} of {size}. Waiting for the others.")
+    rank, size, port = place_in_cluster()
+    console.say(
+        f"This is worker {rank} of {size}. It opens port {port} on every interface, and anyone who "
+        "reaches that port can run code as you. Waiting for the others."
+    )
     try:
         return tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError as error:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -36,9 +37,6 @@ def test_overwrite_touches_only_the_earlier_exports_own_files(export, tmp_path):
     export("--output=.")
     for name in ("notes.txt", "variables/notes.txt"):
         (tmp_path / name).write_text("mine")
-    described = json.loads((tmp_path / "policy.json").read_text())
-    del described["files"]  # As release 1.0.0 wrote it.
-    (tmp_path / "policy.json").write_text(json.dumps(described))
     export("--output=.", "--overwrite", "--checkpoint=10")
     assert json.loads((tmp_path / "policy.json").read_text())["step"] == 10
     assert len(list(tmp_path.rglob("notes.txt"))) == 2
@@ -53,3 +51,30 @@ def test_a_full_disk_is_one_message_and_leaves_nothing(export, tmp_path, file_fo
         printed = export(f"--format={file_format}", "--output=policy", status=1)
     assert printed.startswith("Error: Cannot write the export") and printed.count("\n") == 1
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("flags", [["--output=out"], ["--output=out/a.onnx", "--format=onnx"]])
+def test_a_kill_before_the_last_rename_is_mended_by_the_same_command(
+    export, tmp_path, monkeypatch, flags
+):
+    export(*flags, "--checkpoint=10")
+    replace = os.replace
+
+    def dying(source, target):
+        if target.parent.name == "out" and b"largest_difference" in _text(source):
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", dying)
+        patch.setattr(shutil, "rmtree", lambda *arguments, **options: None)
+        export(*flags, "--overwrite", "--checkpoint=20", status=1)
+    (description,) = tmp_path.glob("out/*.json")
+    assert "step" not in json.loads(description.read_text())  # It would describe another model.
+    export(*flags)
+    assert json.loads(description.read_text())["step"] == 30
+    assert not list(tmp_path.rglob(".tf_offrl*"))
+
+
+def _text(path):
+    return path.read_bytes() if path.is_file() else b""

@@ -106,7 +106,7 @@ def test_a_stateful_planner_keeps_step_with_the_checkpoint(tmp_path):
     actor = UserPolicy(setup.agent, setup.task)
     saved_model.save(Guarded(actor), tmp_path / "policy")
     loaded, policy = tf.saved_model.load(str(tmp_path / "policy")), LoadedPolicy(actor)
-    assert set(loaded.signatures) == {"initial_state", "step"}
+    assert set(loaded.signatures) == {"serving_default", "initial_state", "step"}
     seen, state = (
         dict(
             zip(

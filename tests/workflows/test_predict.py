@@ -62,7 +62,6 @@ def test_every_logged_row_gets_an_action_and_drift_is_named(cli, plant):
     [
         (month(1).drop(columns="obs_sun"), r"lacks \['obs_sun'\]"),
         (month(1).assign(obs_rain=0), r"adds \['obs_rain'\]"),
-        (month(1).assign(obs_mode="dusk"), "obs_mode=dusk, which the run never saw"),
     ],
 )
 def test_other_columns_are_named(plant, log, message, tmp_path):
@@ -71,9 +70,51 @@ def test_other_columns_are_named(plant, log, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_bad_cell_costs_only_its_own_row(cli, plant):
+    clean = month(1)
+    log = clean.astype({"obs_room": object})
+    log.loc[3, "obs_room"], log.loc[5, "obs_room"], log.loc[0, "obs_wind"] = None, "ERR", np.inf
+    log.loc[7, "obs_mode"], log.loc[9, "obs_mode"], log.loc[11, "action"] = "dusk", None, None
+    log.to_csv("new.csv", index=False)
+    flags = ("predict", f"--root_dir={plant.root_dir}", "--dataset=new.csv", "--output=a.csv")
+    summary, written = json.loads(cli(*flags, "--json").out), pd.read_csv("a.csv")
+    bad = [0, 3, 5, 7, 9]
+    assert len(written) == 70 and np.flatnonzero(~written.valid).tolist() == bad
+    expected = plant.policy()(clean)[:, 0]
+    expected[bad] = month(0).action[:-1].mean()
+    close(written.policy_action, expected, 1e-3)
+    assert written.obs_mode[7] == "dusk" and written.isna().sum().sum() == 5
+    assert written.obs_room[[3, 5]].isna().all() and np.isnan(written.logged_action[11])
+    assert summary["unusable"] == {"obs_room": 2, "obs_wind": 1, "obs_mode": 2}
+    distance = abs(clean.action - expected).drop([*bad, 11]).mean()
+    close([summary["compared"], summary["actions"][0]["distance"]], [64, distance], 1e-3)
+    assert "5 rows are not valid" in cli(*flags).out
+
+
+@pytest.mark.parametrize("dead", [{"obs_mode": "dusk"}, {"obs_mode": None}, {"obs_sun": "fault"}])
+def test_a_dead_column_leaves_no_valid_row(plant, dead):
+    summary = predict(plant, month(1).assign(**dead), Path("a.parquet"))
+    assert (summary["valid"], summary["changed"]) == (0, None)
+    assert (
+        summary["unusable"] == dict.fromkeys(dead, 70) and len(pd.read_parquet("a.parquet")) == 70
+    )
+
+
+@pytest.mark.parametrize(("known", "new"), [(["on", "off"], "boost"), ([0, 1], 7)])
+def test_an_unseen_logged_choice_is_shown_and_not_compared(known, new):
+    log = pd.DataFrame({"obs_zone": ["1", "2"] + ["north"] * 18, "action": known * 10})
+    run = rl.train(rl.BC(**TINY), log.assign(terminal=1), "run", jit_compile=False)
+    later = pd.DataFrame({"obs_zone": [1, 2, 3], "action": [known[1], new, known[0]]})
+    summary = predict(run, later.assign(terminal=1), Path("a.csv"))
+    written = pd.read_csv("a.csv")
+    assert written.logged_action.tolist() == later.action.tolist()
+    assert written.valid.tolist() == [True, True, False] and summary["compared"] == 1
+
+
 def test_a_history_holds_the_logged_actions_and_starts_again_with_each_episode():
     dataset = toy_dataset()
-    setup = set_up(rl.BC(**TINY, frame_stack=2, stack_actions=True), dataset)
+    settings = rl.BC(**TINY, frame_stack=2, stack_actions=True, normalize_observations=False)
+    setup = set_up(settings, dataset)
     user_policy = UserPolicy(setup.agent, setup.task)
     found = shadow(Guarded(user_policy), dataset, 0, jit_compile=False)["action"]
     firsts = dataset.observations[dataset.observation_starts]

@@ -119,7 +119,6 @@ def test_a_report_replaces_an_earlier_report_and_nothing_else(cli, bc_run, name)
     Path("paper").mkdir()
     Path("paper/problems.md").write_text("mine")
     cli(*command)
-    Path("paper/.tf_offrl-report.json").unlink(missing_ok=True)  # As release 1.0.0 left it.
     cli(*command)
     assert Path("paper/problems.md").read_text() == "mine"
     Path("paper", name).write_text("mine")

@@ -1,10 +1,15 @@
+import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from tests.support import contents, run_isolated
 from tests.workflows import cluster_scenarios
+from tf_offrl.cli import sweep_worker
 from tf_offrl.runs.directory import read_rows
+from tf_offrl.workflows.sweep import workers
 
 SWEEP = [
     "--gin_file=quick/bc.gin",
@@ -89,3 +94,51 @@ def test_seeds_trained_together_get_the_folders_that_they_would_alone(cli):
     assert returns[0] == pytest.approx(returns[1])
     log = (joined / "train.log").read_text()
     assert "seed4" in log and "seed3" not in log
+
+
+TINY = [
+    "--gin_file=quick/bc.gin",
+    "--gin_bindings=Experiment.total_train_steps=2",
+    "--gin_bindings=Experiment.jit_compile=False",
+    "--gin_bindings=Experiment.n_eval_episodes=1",
+    "--env_name=Pendulum-v1",
+]
+
+
+def write_log(path, reward):
+    rows = np.random.default_rng(0).uniform(-1, 1, (40, 4))
+    log = pd.DataFrame(rows, columns=["obs_0", "obs_1", "obs_2", "action"])
+    log.assign(reward=reward, terminal=1).to_csv(path, index=False)
+
+
+def test_runs_of_data_that_has_changed_are_neither_finished_nor_reported(cli, monkeypatch):
+    def train_here(team, *options):
+        workers._prepare(job := team[0])
+        return [(job, "failed" if sweep_worker._train(job.root_dir) else None)]
+
+    monkeypatch.setattr(workers, "run_team", train_here)
+    write_log("a.csv", -1), write_log("b.csv", -1)
+    command = ["sweep", *TINY, "--dataset=a.csv", "--dataset=b.csv", "--root_dir=s", "--workers=1"]
+    cli(*command)
+    before = cli("report", "--root_dir=s").out
+    write_log("b.csv", -7)
+    assert "b.csv had other contents when b/bc/seed0" in cli(*command, status=2).err
+    printed = cli("report", "--root_dir=s").out
+    assert "| b.csv | BC |  | 0 | 1 |" in printed and "out of date" in printed
+    write_log("b.csv", -1)
+    assert "2 have already finished" in cli(*command).err
+    assert cli("report", "--root_dir=s").out == before
+    write_log("b.csv", -7)
+    assert "1 have already finished" in cli(*command, "--overwrite").err
+    assert "| b.csv | the data |  |  |  | -7" in cli("report", "--root_dir=s").out
+
+
+def test_a_worker_runs_no_file_of_the_datasets_folder(cli, tmp_path, monkeypatch):
+    Path("data").mkdir()
+    write_log("data/log.csv", -1)
+    for name in ("filelock", "sitecustomize"):
+        Path(f"data/{name}.py").write_text("open('ran', 'w')\n")
+    monkeypatch.chdir("data")
+    monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])  # As after `import my_agent`.
+    cli("sweep", *TINY, "--dataset=.", "--root_dir=../study")
+    assert not Path("ran").exists()

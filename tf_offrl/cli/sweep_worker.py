@@ -66,10 +66,9 @@ def _log_to(root_dir: Path) -> None:
             os.dup2(log.fileno(), stream.fileno())
 
 
-if __name__ == "__main__":
+def run() -> None:
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()
     main.prepare_process()
-    sys.path += [path for path in sys.argv[3:] if path not in sys.path]
     folders = [Path(folder) for folder in json.loads(sys.argv[2])]
     if len(folders) == 1:
         sys.exit(_train(folders[0]))

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.core import units
 from tf_offrl.core.agent import Agent, Policy, State
+from tf_offrl.core.batches import TransitionRequest, WindowRequest
 from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import ACTION_MASK, GOAL, Task
@@ -43,11 +44,24 @@ class UserPolicy:
             self.policy.check_parameters(**self.parameters)
         self.label = _format(self.name, self.parameters | changes)
         self.variables = list(named_variables(agent, optimizers=False).values())
+        self._agent = agent
         self._with_density = [name for name, policy in policies.items() if policy.distribution]
 
     @property
     def stateful(self) -> bool:
         return bool(self.policy.initial_state(1))
+
+    @property
+    def memory(self) -> float:
+        """For how many later steps an observation may still sway the action.
+
+        A policy's own state, such as a plan or a context, is taken to reach as far as the longest
+        run of steps that the agent trains on. With no such run, it lasts the whole episode.
+        """
+        if not self.on_stacks.initial_state(1):
+            return self.history.frames - 1
+        span = max(_span(phase.request) for phase in self._agent.phases())
+        return self.history.frames - 1 + (span - 1 if span > 1 else math.inf)
 
     def step(
         self,
@@ -134,6 +148,12 @@ def evaluated_labels(agent: Agent) -> list[str]:
         for overrides in policy.evaluated
     ]
     return list(dict.fromkeys(labels)) if agent.evaluate_alternatives_ else labels[:1]
+
+
+def _span(request: TransitionRequest | WindowRequest) -> int:
+    if isinstance(request, WindowRequest):
+        return request.horizon
+    return request.n_step if request.chunk else 1
 
 
 def _with_settings(agent: Any, changes: Mapping[str, float]) -> Agent:

@@ -1,6 +1,7 @@
 """Which inputs no longer look as they did in training."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,15 +31,20 @@ def measure(
     trained: Statistics,
     limits: tuple[np.ndarray, np.ndarray],
 ) -> list[Drift]:
-    """For each column of `rows`, with the furthest from training first."""
-    mean, std = rows.mean(axis=0, dtype=np.float64), np.array(trained.std)
-    shift = (mean - trained.mean) / np.where(std > 0, std, np.inf)
-    outside = ((rows < limits[0]) | (rows > limits[1])).mean(axis=0)
-    # A switch may well rest, but a reading that never moves is probably a dead sensor.
-    is_switch = (np.array(trained.low) == 0) & (np.array(trained.high) == 1)
-    stuck = (np.ptp(rows, axis=0) == 0) & (std > 0) & ~is_switch & (len(rows) >= _FEWEST_ROWS)
-    moved = abs(shift) > max(_MOST_SHIFT, 3 / np.sqrt(len(rows)))
-    drifted = moved | stuck | (outside > _MOST_OUTSIDE)
-    columns = (mean, np.array(trained.mean), shift, outside, stuck, drifted)
-    found = [Drift(name, i, *(c[i].item() for c in columns)) for i, name in enumerate(names)]
+    """For each column of `rows` that is not all NaN, with the furthest from training first."""
+    found = []
+    for i, name in enumerate(names):
+        values, std = rows[~np.isnan(rows[:, i]), i], trained.std[i]
+        if not len(values):
+            continue
+        mean = float(values.mean(dtype=np.float64))
+        shift = (mean - trained.mean[i]) / std if std > 0 else 0.0
+        outside = float(((values < limits[0][i]) | (values > limits[1][i])).mean())
+        # A switch may well rest, but a reading that never moves is probably a dead sensor.
+        is_switch = (trained.low[i], trained.high[i]) == (0, 1)
+        rests = bool(np.ptp(values) == 0) and len(values) >= _FEWEST_ROWS
+        stuck = rests and std > 0 and not is_switch
+        moved = abs(shift) > max(_MOST_SHIFT, 3 / math.sqrt(len(values)))
+        drifted = moved or stuck or outside > _MOST_OUTSIDE
+        found.append(Drift(name, i, mean, trained.mean[i], shift, outside, stuck, drifted))
     return sorted(found, key=lambda each: (not each.drifted, -abs(each.shift) - 10 * each.outside))

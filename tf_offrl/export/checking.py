@@ -42,7 +42,7 @@ def largest_difference(guarded: Guarded, reloaded: Reloaded) -> float:
         key = Key.at(0, step) if reloaded.n_noise is None else FedKey(noise)
         return guarded.step(parts, state, key)
 
-    state, errors, traced = user_policy.policy.initial_state(n), [], None
+    state, errors, traced = guarded.initial_state(n), [], None
     for step in range(n_steps):
         parts = [probe[step * n :][:n] for probe in probes]
         noise = rng.standard_normal((n, reloaded.n_noise or 0), np.float32)

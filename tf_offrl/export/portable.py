@@ -11,18 +11,18 @@ from tf_offrl.core.layouts import Part
 from tf_offrl.core.random import FedKey
 from tf_offrl.export import lowering
 from tf_offrl.export.checking import Reloaded
-from tf_offrl.export.guards import OUTPUTS, Guarded, by_row, is_finite
+from tf_offrl.export.guards import OUTPUTS, Guarded, by_row, is_finite, require_shape
 from tf_offrl.export.signatures import Inputs, name_inputs, operations
 
 NOISE, STATE, NEXT_STATE = "noise", "policy_state", "next_policy_state"
 _MANY_DRAWS = 10_000  # A policy that needs more is slow enough to be checked on fewer rows.
 
 
-class _Packing:
+class Packing:
     """A state as one vector of differences from the first, so that zeros start an episode."""
 
     def __init__(self, guarded: Guarded) -> None:
-        first = guarded.user_policy.policy.initial_state(1)
+        first = guarded.initial_state(1)
         self._first = {name: np.asarray(value) for name, value in first.items()}
         self.size = sum(value.size for value in self._first.values())
 
@@ -33,15 +33,17 @@ class _Packing:
         )
         return tf.concat(list(changes), axis=1)
 
-    def unpack(self, packed: tf.Tensor) -> State:
-        state, start = {}, 0
+    def unpack(self, packed: tf.Tensor, batch: tf.Tensor) -> tuple[State, tf.Tensor]:
+        """The state of each row of `batch`, and in which rows it was finite."""
+        whole = is_finite(packed := require_shape(packed, [self.size], batch))
+        state, start, packed = {}, 0, by_row(whole, packed, 0.0)
         for name, first in self._first.items():
             change = tf.reshape(packed[:, start : start + first.size], (-1, *first.shape[1:]))
             state[name], start = (
                 tf.cast(change + np.float32(first), first.dtype),
                 start + first.size,
             )
-        return state
+        return state, whole
 
 
 def trace(
@@ -50,20 +52,22 @@ def trace(
     reserved: Collection[str] = (),
     *,
     draws_by_row: bool = False,
+    checks_widths: bool = False,
 ) -> tuple[Any, Inputs, list[str]]:
     """A concrete function for any batch size, its inputs, and its outputs in their order.
 
     Converters can work out the shapes of a gradient or a loop only for a known batch size, so such
     a policy takes its rows one at a time. With `draws_by_row`, so does any that draws noise.
+    `checks_widths` is for a runtime that resizes an input to whatever it is given.
     """
-    packing, columns = _Packing(guarded), dict[str, slice]()
+    packing, columns = Packing(guarded), dict[str, slice]()
     outputs = [*OUTPUTS, *[NEXT_STATE] * bool(packing.size)]
 
     def step(parts: Sequence[tf.Tensor], noise: Any, packed: Any) -> list[tf.Tensor]:
-        state, sound = {}, None if noise is None else is_finite(noise)
+        state: State = {}
+        sound = None if noise is None else is_finite(noise)
         if packing.size:
-            whole = is_finite(packed)
-            state = packing.unpack(by_row(whole, packed, 0.0))
+            state, whole = packing.unpack(packed, parts[0])
             sound = whole if sound is None else sound & whole
         found, state = guarded.step(parts, state, FedKey(noise, columns=columns), sound)
         return [*found.values(), *([packing.pack(state)] if packing.size else [])]
@@ -78,6 +82,8 @@ def trace(
             parts, noise, packed = split(*rows)
             return one(parts, tf.zeros((1, 1)) if noise is None else noise, packed)
 
+        if checks_widths:
+            given = tuple(map(_of_its_width, given))
         found = _row_by_row(alone, one.outputs, given) if is_intricate else step(*split(*given))
         return dict(zip(outputs, found, strict=True))
 
@@ -111,6 +117,11 @@ def reloaded(
 
     n_noise = added.get(NOISE, 0)
     return Reloaded([call], n_noise, 4 if n_noise > _MANY_DRAWS else 16)
+
+
+def _of_its_width(rows: tf.Tensor) -> tf.Tensor:
+    """A converter drops a reshape that seems idle, but keeps this, which fails on other widths."""
+    return tf.concat([rows, tf.zeros([1, *rows.shape[1:]])], axis=0)[:-1]
 
 
 def _is_intricate(node: Any) -> bool:

@@ -43,7 +43,8 @@ def make_tf_policy(
         leaves = [(part.path, tf.TensorSpec(part.shape, _dtype(part))) for part in inputs if part]
         time_step_spec = trajectories.time_step_spec(nest(leaves, dict, tuple))
     action_spec = specs.from_spec(action_spec or _action_spec(task.actions, specs))
-    fresh = user_policy.policy.initial_state(1)
+    initial_state = guarded.initial_state if guarded else user_policy.policy.initial_state
+    fresh = initial_state(1)
     state_spec = {
         name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in fresh.items()
     }
@@ -60,7 +61,7 @@ def make_tf_policy(
             name: tf.where(
                 tf.reshape(begins, [-1] + [1] * (new.shape.rank - 1)), new, policy_state[name]
             )
-            for name, new in user_policy.policy.initial_state(tf.size(begins)).items()
+            for name, new in initial_state(tf.size(begins)).items()
         }
 
     class OfflinePolicy(base):  # type: ignore[misc,valid-type]
@@ -76,7 +77,7 @@ def make_tf_policy(
             self.n_calls = tf.Variable(0, dtype=tf.int64, trainable=False)
 
         def _get_initial_state(self, batch_size: Any) -> Any:
-            return user_policy.policy.initial_state(1 if batch_size is None else batch_size) or ()
+            return initial_state(1 if batch_size is None else batch_size) or ()
 
         @tf.autograph.experimental.do_not_convert
         def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> Any:

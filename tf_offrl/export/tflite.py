@@ -19,7 +19,9 @@ from tf_offrl.export.signatures import Inputs
 
 def save(guarded: Guarded, path: Path) -> Inputs:
     # TFLite cannot always resize a batch that is multiplied by a number of candidates.
-    function, inputs, outputs = portable.trace(guarded, lowering.FOR_TFLITE, draws_by_row=True)
+    function, inputs, outputs = portable.trace(
+        guarded, lowering.FOR_TFLITE, draws_by_row=True, checks_widths=True
+    )
     with tempfile.TemporaryDirectory(dir=path.parent) as source:
         saved_model.write(tf.Module(), guarded, {"serving_default": function}, Path(source))
         path.write_bytes(_in_order(_convert(guarded, source), outputs))

@@ -20,12 +20,16 @@ def draw_shadow(
     layout: ActionLayout,
     actions: tuple[np.ndarray, np.ndarray],
     changed: np.ndarray,
-    found: Differences,
+    found: Differences | None,
     drifts: Sequence[Drift],
     numbers: np.ndarray,
     ranges: tuple[Sequence[float], Sequence[float]] | None,
 ) -> None:
     """`actions` holds the logged and the chosen ones, in the agent's units."""
+    if found is None:
+        with panels(path, 1, size=(6, 2.8), title="No row could be compared with the log") as axes:
+            _shifts(axes[0], drifts[:_MOST_BARS])
+        return
     n_traces = 1 if layout.discrete else min(_MOST_ACTIONS, layout.size)
     inputs, shown = found.inputs[:_MOST_INPUTS], drifts[: _MOST_INPUTS - 1]
     n_panels = n_traces + 1 + len(inputs) + bool(drifts) + len(shown)
@@ -77,7 +81,7 @@ def _shifts(panel: Any, drifts: Sequence[Drift]) -> None:
     colours = ["C3" if each.drifted else "grey" for each in drifts]
     panel.barh(range(len(drifts)), [each.shift for each in drifts], color=colours)
     panel.set_yticks(range(len(drifts)), [each.name[:24] for each in drifts])
-    reach = 1.1 * max(1, *(abs(each.shift) for each in drifts))
+    reach = 1.1 * max([1, *(abs(each.shift) for each in drifts)])
     panel.set(title="inputs, red if drifted", xlabel="move of the mean, in standard deviations")
     panel.set_xlim(-reach, reach)
     panel.invert_yaxis()

@@ -10,12 +10,13 @@ from typing import Any
 
 import filelock
 
-from tf_offrl.base import files, pictures
+from tf_offrl.base import files
 from tf_offrl.base.errors import InputError
 
 FORMAT_VERSION = 1
 FAILURE_FILE = "failure.txt"  # A sweep leaves the reason here.
 SWEEP_MANIFEST = "sweep.json"
+OUTDATED = "outdated"  # In run.json: a sweep has found that the run's data has changed since.
 EVENTS_SUFFIX = ".tf_offrl"
 Row = dict[str, Any]
 
@@ -50,7 +51,7 @@ class RunDirectory:
         return (
             any(row["step"] > first_save for row in read_rows(self.metrics))
             or any(row["step"] >= first_save for row in read_rows(self.evaluations))
-            or pictures.is_ours(self.path / "curves.png")
+            or (self.path / "curves.png").is_file()
         )
 
     def has_finished(self) -> bool:
@@ -131,7 +132,7 @@ class RunDirectory:
         drawn += self.path.glob("evaluation/*")
         records = [self.path / name for name in _RECORDS]
         saved = _matching(self.checkpoints, _CHECKPOINT_FILE)
-        for path in (*saved, *self.event_files(), *filter(pictures.is_ours, drawn), *records):
+        for path in (*saved, *self.event_files(), *filter(files.is_signed, drawn), *records):
             path.unlink(missing_ok=True)
 
     def remove_scratch(self) -> None:

@@ -21,8 +21,7 @@ class Judgement:
         """For `improve`'s own folder, or a run among its candidates. None for any other run."""
         place = root_dir.resolve()
         for folder in (place, *(p.parent for p in place.parents if p.name == _CANDIDATES)):
-            record = files.json_object_or_empty(folder / _RECORD)
-            if _MARK in record and record.get("result"):
+            if record := files.own_record(folder / _RECORD, _MARK, "result"):
                 return cls(folder, record["result"])
         return None
 

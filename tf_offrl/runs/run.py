@@ -167,14 +167,21 @@ class Run:
             return stored[0], stored[1]
         return recipe.reference_scores
 
-    def load_dataset(
-        self, source: Any = None, *, whole: bool = False, to_act_on: bool = False
-    ) -> Dataset:
+    def load_dataset(self, source: Any = None, *, whole: bool = False) -> Dataset:
         """The data that the run was trained on, or `source`, read in the same way.
 
-        With `whole`, it includes what `holdout` and `n_train` leave out. With `to_act_on`, every
-        logged action is a step, and only a policy that reads rewards needs any.
+        With `whole`, it includes what `holdout` and `n_train` leave out.
         """
+        return matching.fit_to_task(self._read(source, whole=whole), self.task)
+
+    def read_to_act_on(self, source: Any) -> Dataset:
+        """A log in its own layouts, in which every row with an action is a step.
+
+        Only a policy that reads rewards needs any. A table's bad cells are marked in `extras`.
+        """
+        return self._read(source, whole=True, to_act_on=True)
+
+    def _read(self, source: Any, *, whole: bool, to_act_on: bool = False) -> Dataset:
         name, given = split_source(source)
         if source is None and not (self.experiment.dataset and self.info["dataset"]):
             raise InputError(f"{self.root_dir} does not name a dataset. Pass --dataset.")
@@ -187,5 +194,4 @@ class Run:
             changes["columns"] = dataclasses.replace(columns, reward="", reward_formula=None)
         reading = dataclasses.replace(self.experiment, **changes)
         step_limit = EnvRecipe(self.info["env_spec"]).step_limit if self.info["env_spec"] else None
-        dataset = load_data(reading, given, step_limit=step_limit, every_row=to_act_on)
-        return matching.fit_to_task(dataset, self.task)
+        return load_data(reading, given, step_limit=step_limit, every_row=to_act_on)

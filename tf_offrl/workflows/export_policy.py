@@ -1,6 +1,5 @@
 """Exporting a checkpoint's policy, and keeping the export only if it acts the same."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -49,7 +48,7 @@ def export(
     A caller that has just judged this policy gives the `verdict`. Otherwise it is looked up.
     """
     destination = Destination.of(output, _SINGLE_FILE_SUFFIXES.get(file_format))
-    earlier = destination.claim(overwrite=overwrite)
+    destination.claim(overwrite=overwrite)
     if file_format == "onnx":
         onnx.require_packages()
     if file_format == "tf_agents" and max_change:
@@ -73,20 +72,11 @@ def export(
         "verdict": verdict,
         "diverged": run.has_diverged(agent, step),
     }
-    is_new = not destination.folder.exists()
     try:
-        with files.staged(destination.folder, last=destination.description.name) as scratch:
+        with destination.manifest.replacing(description) as scratch:
             description |= _write(_WRITERS[file_format], guarded, scratch, destination.model)
-            files.write_json(scratch / destination.description.name, description)
     except (OSError, tf.errors.OpError) as error:
         raise cannot_write(f"the export to {destination.path}", error) from error
-    finally:
-        if is_new:
-            with contextlib.suppress(OSError):
-                destination.folder.rmdir()  # It is empty only if the export failed.
-    written = {destination.description, *(destination.folder / n for n in description["files"])}
-    for stale in set(earlier) - written:
-        stale.unlink()
     return description
 
 
@@ -119,10 +109,9 @@ def _standing(
 
 
 def _write(writer: Any, guarded: Guarded, scratch: Path, model: str) -> dict[str, Any]:
-    """Saves and checks the model. The digests show later which files are the export's own."""
+    """Saves and checks the model, and describes it."""
     with files.plain_alias(scratch) as alias:
         inputs = writer.save(guarded, alias / model)
         reloaded = writer.reload(guarded, alias / model, inputs)
         difference = checking.largest_difference(guarded, reloaded)
-    digests = {name: files.digest(scratch / name) for name in files.names_within(scratch)}
-    return describe(guarded, inputs) | {"largest_difference": difference, "files": digests}
+    return describe(guarded, inputs) | {"largest_difference": difference}

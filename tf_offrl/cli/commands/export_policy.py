@@ -51,12 +51,13 @@ def run(values: flags.FlagValues) -> None:
         "Reloaded, its actions differ from the checkpoint's by at most "
         f"{described['largest_difference']:.1g}."
     )
-    action, is_portable = described["action"], values.format in ("onnx", "tflite")
+    action = described["action"]
+    feeds_state = described["stateful"] and values.format != "tf_agents"
     lines = [
         ("input", f"{name}: float32 [{', '.join(map(str, ['batch', *entry['shape']]))}]")
         for name, entry in described["inputs"].items()
     ]
-    state = ", next_policy_state" * (is_portable and described["stateful"])
+    state = ", next_policy_state" if feeds_state else ""
     fallback = action["labels"][action["fallback"]] if action["labels"] else action["fallback"]
     lines += [
         ("outputs", f"action, valid, in_range{state}"),
@@ -68,11 +69,11 @@ def run(values: flags.FlagValues) -> None:
     for label, text in lines:
         if text:
             console.say(f"  {label:<8}{text}")
-    if described["stateful"] and values.format != "tf_agents":
-        how = "call initial_state(n), then step(observation, state, seed)"
-        if is_portable:
-            how = "start each episode with zeros, then feed next_policy_state back"
-        console.say(f"This policy keeps state: {how}.")
+    if feeds_state:
+        console.say(
+            "This policy keeps state: start each episode with zeros, then feed next_policy_state "
+            "back."
+        )
 
 
 def _short(action: object) -> str:

@@ -46,8 +46,10 @@ def run(values: flags.FlagValues) -> None:
 
 
 def _actions(summary: dict[str, Any]) -> list[str]:
+    if not summary["compared"]:
+        return [f"None of the {summary['rows']:,} rows could be compared with the log."]
     how = "chooses otherwise" if summary["discrete"] else "differs by over a tenth of the range"
-    lines = [f"The policy {how} in {summary['changed']:.1%} of {summary['rows']:,} rows."]
+    lines = [f"The policy {how} in {summary['changed']:.1%} of {summary['compared']:,} rows."]
     for each in summary["actions"]:
         if summary["discrete"]:
             figures = f"{each['logged']:.1%} of the log, {each['policy']:.1%} of the policy"
@@ -64,9 +66,12 @@ def _actions(summary: dict[str, Any]) -> list[str]:
 
 
 def _inputs(summary: dict[str, Any]) -> list[str]:
-    lines = [f"{1 - summary['in_range']:.1%} of the rows lie outside what training saw."]
-    if summary["valid"] < 1:
-        lines.append(f"{1 - summary['valid']:.1%} are not valid, and got the fallback action.")
+    outside = summary["valid"] - summary["in_range"]
+    lines = [f"{outside:.1%} of the rows lie outside what training saw."]
+    if n_invalid := round((1 - summary["valid"]) * summary["rows"]):
+        lines.append(f"{n_invalid:,} rows are not valid, and got the fallback action.")
+    for name, count in list(summary["unusable"].items())[:_MOST_DRIFTS]:
+        lines.append(f"  {name}: {count:,} cells are blank, unreadable or an unseen category")
     drifted = [each for each in summary["drift"] if each["drifted"]]
     if summary["drift"]:
         lines.append("These inputs have drifted:" if drifted else "No input has drifted.")

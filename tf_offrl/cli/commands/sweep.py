@@ -9,7 +9,7 @@ from tf_offrl.base.errors import InputError, TrainingError
 from tf_offrl.cli import shared_flags
 from tf_offrl.cli.main import command_line
 from tf_offrl.runs.directory import RunDirectory
-from tf_offrl.workflows.sweep import plan, workers
+from tf_offrl.workflows.sweep import earlier_runs, plan, workers
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -27,6 +27,9 @@ def define_flags(values: flags.FlagValues) -> None:
         "together", 1, "How many seeds share a process and one compiled loop.", 1, None, values
     )
     flags.DEFINE_string("ray_address", None, "Run on this Ray cluster instead.", values)
+    flags.DEFINE_boolean(
+        "overwrite", False, "Train again the runs whose data or settings have changed.", values
+    )
     shared_flags.define(values, "trust_env_code")
 
 
@@ -51,6 +54,7 @@ def run(values: flags.FlagValues) -> None:
     n_failed = 0
     with RunDirectory(root_dir).locked():
         workers.write_manifest(root_dir, jobs)
+        earlier_runs.settle_earlier_runs(jobs, overwrite=values.overwrite)
         missing = [job for job in jobs if not workers.is_finished(job)]
         console.say(f"{len(jobs)} runs, of which {len(jobs) - len(missing)} have already finished.")
         outcomes = (

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tf_offrl.base import console, files, pictures
+from tf_offrl.base import files, pictures
 from tf_offrl.base.errors import InputError, cannot_write
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout, Part
-from tf_offrl.core.task import ACTION_MASK, GOAL
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation import differences, drift
@@ -18,8 +17,9 @@ from tf_offrl.export.shadow import shadow
 from tf_offrl.plots.shadow import draw_shadow
 from tf_offrl.runs.run import Run
 from tf_offrl.workflows.predict import table
+from tf_offrl.workflows.predict.log import read_log
 
-_SUMMARY_KEYS = {"policy", "rows", "changed", "drift", "digest"}
+_SUMMARY_KEYS = ("policy", "rows", "changed", "drift")
 _MOST_LISTED, _MOST_COMPARED = 5, 100_000
 
 
@@ -34,81 +34,74 @@ def predict(
     plot: Path | None = None,
 ) -> dict[str, Any]:
     """Writes the table, a picture and `<output>.json`, and returns what the last holds."""
-    plot, summary_file = plot or output.with_suffix(".png"), Path(f"{output}.json")
-    _claim(output, summary_file)
-    pictures.require_replaceable(plot)
-    logs = _read(run, dataset)
+    if output.suffix.lower() not in ("", ".csv", ".parquet") or output.is_dir():
+        raise InputError(f"--output must name a .csv or .parquet file, not {output}.")
+    manifest = files.Manifest(Path(f"{output}.json"), [output.name], _SUMMARY_KEYS, "prediction")
+    manifest.claim()
+    pictures.require_replaceable(plot := plot or output.with_suffix(".png"))
+    log = read_log(run, dataset)
     agent, step = run.load_agent(checkpoint)
     guarded = Guarded(UserPolicy(agent, run.task, policy), run.observation_range)
-    found = shadow(guarded, logs, seed, jit_compile=run.experiment.jit_compile)
+    found = shadow(
+        guarded, log.fitted, seed, log.has_action, jit_compile=run.experiment.jit_compile
+    )
 
     layout, seen = run.task.actions, run.task.observations
-    steps = np.delete(np.arange(len(logs.observations)), logs.observation_starts + logs.lengths)
-    numbers = np.zeros((len(steps), 0), np.float32)
-    if not seen.is_image:
-        numbers = logs.observations[np.ix_(steps, ~seen.pixels)]
-    names, trained, limits = (
-        table.input_names(seen),
-        run.task.observation_statistics,
-        guarded.limits(),
-    )
+    numbers, names = table.numbers_of(log.fitted), table.input_names(seen)
+    trained, limits = run.task.observation_statistics, guarded.limits()
     drifts = drift.measure(numbers, names, trained, limits) if trained and limits else []
-    logged, chosen = (
-        _to_agent(layout, a) for a in (logs.actions, layout.as_stored(found["action"]))
-    )
-    named = ObservationLayout((Part((), (len(names),)),), names=tuple(names))
-    some = slice(None, None, 1 + len(steps) // _MOST_COMPARED)
-    compared = differences.compare(numbers[some], logged[some], chosen[some], named, layout)
+    # A fallback is not the policy's choice, so those rows say nothing about how it differs.
+    kept = np.flatnonzero(found["valid"] & log.has_action)
+    logged = _to_agent(layout, log.fitted.actions[kept])
+    chosen = _to_agent(layout, layout.as_stored(found["action"])[kept])
     changed = differences.changed_rows(logged, chosen, layout)
+    compared = _compare(numbers[kept], names, logged, chosen, layout)
     summary = {
         "policy": guarded.user_policy.label,
         "step": step,
-        "rows": len(steps),
+        "rows": len(numbers),
         "valid": float(found["valid"].mean()),
         "in_range": float(found["in_range"].mean()),
-        "changed": float(changed.mean()),
-        **_describe(compared, changed, logs),
+        "unusable": _count_unusable(numbers, seen),
+        "compared": len(kept),
+        "changed": float(changed.mean()) if compared else None,
+        "discrete": layout.discrete,
+        **_describe(compared),
+        "episodes": _most_changed(kept[changed], log.fitted),
         "drift": [dataclasses.asdict(each) for each in drifts],
         "output": str(output),
         "plot": str(plot),
     }
     try:
-        with files.staged(output.parent, last=summary_file.name) as scratch:
-            table.write(table.build(logs, numbers, found), scratch / output.name)
-            summary["digest"] = files.digest(scratch / output.name)
-            files.write_json(scratch / summary_file.name, summary)
+        with manifest.replacing(summary) as scratch:
+            table.write(table.build(log, found), scratch / output.name)
     except OSError as error:
         raise cannot_write(f"the predictions to {output}", error) from error
     draw_shadow(plot, layout, (logged, chosen), changed, compared, drifts, numbers, guarded.ranges)
     return summary
 
 
-def _claim(output: Path, summary_file: Path) -> None:
-    """Earlier predictions are replaced, if their summary shows that nobody has changed them."""
-    if output.suffix.lower() not in ("", ".csv", ".parquet") or output.is_dir():
-        raise InputError(f"--output must name a .csv or .parquet file, not {output}.")
-    stored = files.json_object_or_empty(summary_file)
-    is_ours = _SUMMARY_KEYS <= stored.keys()
-    is_unchanged = is_ours and output.is_file() and files.digest(output) == stored["digest"]
-    for path, may_go in ((output, is_unchanged), (summary_file, is_ours)):
-        if path.exists() and not may_go:
-            raise InputError(
-                f"{path} exists and is not an earlier prediction, or has been changed since. "
-                "Move it, or choose another --output."
-            )
+def _compare(
+    numbers: np.ndarray,
+    names: list[str],
+    logged: np.ndarray,
+    chosen: np.ndarray,
+    layout: ActionLayout,
+) -> differences.Differences | None:
+    if not len(numbers):
+        return None
+    named = ObservationLayout((Part((), (len(names),)),), names=tuple(names))
+    some = slice(None, None, 1 + len(numbers) // _MOST_COMPARED)
+    return differences.compare(numbers[some], logged[some], chosen[some], named, layout)
 
 
-def _read(run: Run, source: Any) -> Dataset:
-    task, logs = run.task, run.load_dataset(source, whole=True, to_act_on=True)
-    if task.masked and ACTION_MASK not in logs.extras:
-        raise InputError("The policy was trained with an action_mask, and the data has none.")
-    if task.reads_rewards and not logs.has_rewards:
-        raise InputError("The policy is told what each action earned, and the data has no reward.")
-    for warning in logs.reader_warnings:
-        console.warn(warning)
-    if GOAL in (part.name for part in task.extra_inputs):
-        console.say("The goal of each step is the last observation of its episode.")
-    return logs
+def _count_unusable(numbers: np.ndarray, seen: ObservationLayout) -> dict[str, int]:
+    """For each column that has any, the cells that were blank, garbled or an unseen category."""
+    if seen.table is None:
+        return {}
+    counts = np.isnan(numbers).sum(axis=0)
+    pairs = zip(seen.table.owners, counts.tolist(), strict=True)
+    return {seen.table.features[owner].name: count for owner, count in pairs if count}
 
 
 def _to_agent(layout: ActionLayout, stored: np.ndarray) -> np.ndarray:
@@ -118,12 +111,11 @@ def _to_agent(layout: ActionLayout, stored: np.ndarray) -> np.ndarray:
     return (stored - layout.centre) / layout.half_width
 
 
-def _describe(found: differences.Differences, changed: np.ndarray, logs: Dataset) -> dict[str, Any]:
+def _describe(found: differences.Differences | None) -> dict[str, Any]:
+    if found is None:
+        return {"actions": [], "depends_on": []}
     figures = zip(found.actions, found.logged, found.chosen, found.distance, strict=True)
-    counts = np.add.reduceat(changed, logs.starts, dtype=int)
-    most = [e for e in np.argsort(-counts, kind="stable")[:_MOST_LISTED] if counts[e]]
     return {
-        "discrete": found.discrete,
         "actions": [
             {"name": name, "logged": float(a), "policy": float(b), "distance": float(distance)}
             for name, a, b, distance in figures
@@ -136,8 +128,13 @@ def _describe(found: differences.Differences, changed: np.ndarray, logs: Dataset
             }
             for each in found.inputs[:_MOST_LISTED]
         ],
-        "episodes": [
-            {"episode": int(e), "rows": int(logs.lengths[e]), "changed": int(counts[e])}
-            for e in most
-        ],
     }
+
+
+def _most_changed(rows: np.ndarray, logs: Dataset) -> list[dict[str, int]]:
+    episodes = np.searchsorted(logs.starts, rows, side="right") - 1
+    counts = np.bincount(episodes, minlength=logs.n_episodes)
+    most = [e for e in np.argsort(-counts, kind="stable")[:_MOST_LISTED] if counts[e]]
+    return [
+        {"episode": int(e), "rows": int(logs.lengths[e]), "changed": int(counts[e])} for e in most
+    ]

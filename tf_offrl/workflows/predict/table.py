@@ -1,5 +1,6 @@
 """The table of logged and chosen actions, as a file."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import pyarrow.parquet
 
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.formats.tables.bad_cells import UNREAD_ACTION
+from tf_offrl.workflows.predict.log import Log, step_rows
 from tf_offrl.workflows.report.table_formats import inert
 
 _MOST_INPUTS = 200  # Beyond that, they would bury the actions.
@@ -18,23 +21,35 @@ _MOST_INPUTS = 200  # Beyond that, they would bury the actions.
 Columns = Iterator[tuple[str, Any]]
 
 
-def build(dataset: Dataset, observations: np.ndarray, found: Mapping[str, np.ndarray]) -> pa.Table:
-    """`observations` has the numbers that were acted on, and `found` the policy's outputs."""
-    episodes, layout = (
-        np.repeat(np.arange(dataset.n_episodes), dataset.lengths),
-        dataset.action_layout,
-    )
+def build(log: Log, found: Mapping[str, np.ndarray]) -> pa.Table:
+    """`found` has the policy's outputs. The rest is as it was logged, and blank where unread."""
+    dataset, given = log.fitted, log.given
+    episodes = np.repeat(np.arange(dataset.n_episodes), dataset.lengths)
     columns = {"episode": episodes, "step": np.arange(len(episodes)) - dataset.starts[episodes]}
     if dataset.times is not None:
         columns["time"] = _without_zeros(dataset.times)
-    sides = (_actions(layout, rows) for rows in (layout.as_given(dataset.actions), found["action"]))
-    for (name, logged), (_, chosen) in zip(*sides, strict=True):
-        columns |= {f"logged_{name}": logged, f"policy_{name}": chosen}
+    own = dataclasses.replace(given.action_layout, names=dataset.action_layout.names)
+    read_rows = pa.array(np.arange(len(episodes)), mask=given.extras.get(UNREAD_ACTION))
+    logged = _actions(own, own.as_given(given.actions))
+    for (_, before), (name, after) in zip(
+        logged, _actions(dataset.action_layout, found["action"]), strict=True
+    ):
+        columns[f"logged_{name}"] = pa.array(before).take(read_rows)
+        columns[f"policy_{name}"] = after
     columns |= {"valid": found["valid"], "in_range": found["in_range"]}
-    inputs = list(_inputs(dataset.observation_layout, observations))
-    for name, values in inputs * (len(inputs) <= _MOST_INPUTS):
-        columns[f"input_{name}" if name in columns else name] = values
+    inputs = list(_inputs(given, dataset.observation_layout))
+    if len(inputs) <= _MOST_INPUTS:
+        for name, values in inputs:
+            columns[f"input_{name}" if name in columns else name] = values
     return pa.table(columns)
+
+
+def numbers_of(dataset: Dataset) -> np.ndarray:
+    """For each step, every number of its observation but the pixels."""
+    layout, rows = dataset.observation_layout, step_rows(dataset)
+    if layout.is_image:
+        return np.zeros((len(rows), 0), np.float32)
+    return dataset.observations[np.ix_(rows, ~layout.pixels)]
 
 
 def write(table: pa.Table, path: Path) -> None:
@@ -62,19 +77,27 @@ def _actions(layout: ActionLayout, rows: np.ndarray) -> Columns:
     yield from zip(layout.names or numbered, map(np.ascontiguousarray, columns), strict=True)
 
 
-def _inputs(layout: ObservationLayout, observations: np.ndarray) -> Columns:
-    names, table = input_names(layout), layout.encoding
-    for index, feature in enumerate(table.features if table else ()):
-        if table and feature.categories:
-            flags = observations[:, table.owners == index]
-            yield feature.name, _labelled(flags.argmax(axis=1), feature.categories)
-    for position, name in enumerate(names):
-        if table is None or table.is_number[position]:
-            yield name, observations[:, position]
+def _inputs(given: Dataset, stored: ObservationLayout) -> Columns:
+    """Under the run's names. An unseen category keeps its text, which shows what went wrong."""
+    numbers, table = numbers_of(given), given.observation_layout.encoding
+    if table is None or stored.table is None:
+        yield from zip(input_names(stored), numbers.T, strict=False)
+        return
+    table = table.spelled_as(stored.table)
+    for index, feature in enumerate(table.features):
+        if feature.categories:
+            flags = numbers[:, table.owners == index]
+            unread = np.isnan(flags).any(axis=1)
+            yield feature.name, _labelled(flags.argmax(axis=1), feature.categories, unread)
+    for position, name in enumerate(table.names):
+        if table.is_number[position]:
+            yield name, pa.array(numbers[:, position], from_pandas=True)  # NaN becomes a blank.
 
 
-def _labelled(indices: np.ndarray, labels: tuple[str, ...]) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(indices.astype(np.int32), list(labels))
+def _labelled(
+    indices: np.ndarray, labels: tuple[str, ...], blank: np.ndarray | None = None
+) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(indices.astype(np.int32), list(labels), mask=blank)
 
 
 def _inert(column: pa.Array) -> pa.Array:

@@ -14,6 +14,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
 from tf_offrl.runs.directory import (
     FAILURE_FILE,
+    OUTDATED,
     SWEEP_MANIFEST,
     Row,
     RunDirectory,
@@ -90,12 +91,16 @@ def _read(root: Path) -> Result:
     if not (root / "run.json").exists():
         return dataclasses.replace(unplaced, problem=reason or "not started")
     try:
-        info, config = directory.read_info(), directory.read_config()
+        if (info := directory.read_info()).get(OUTDATED) and not (root / "config.json").exists():
+            return dataclasses.replace(unplaced, problem=reason or "not started")
+        config = directory.read_config()
         experiment, data = config["Experiment"], info["dataset"] or {}
         curve, spec = default_rows(read_rows(directory.evaluations)), info["env_spec"]
         env = json.loads(spec) if spec else {}
         source = data.get("source") or env.get("id") or "arrays"
-        if directory.has_finished():  # Then a failure was only that of a later attempt.
+        if info.get(OUTDATED):
+            reason = "out of date: its dataset has changed since it was trained"
+        elif directory.has_finished():  # Then a failure was only that of a later attempt.
             reason = None if curve else "has no evaluations"
         else:
             reason = reason or "unfinished"

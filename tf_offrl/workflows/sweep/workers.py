@@ -16,7 +16,7 @@ from pathlib import Path
 import filelock
 
 from tf_offrl.base import files
-from tf_offrl.base.errors import INTERRUPTED_STATUS, InputError, missing_extra
+from tf_offrl.base.errors import INTERRUPTED_STATUS, InputError, first_line, missing_extra
 from tf_offrl.config import gin_reader, stored_config
 from tf_offrl.runs import resume
 from tf_offrl.runs.directory import FAILURE_FILE, SWEEP_MANIFEST, RunDirectory, read_manifest
@@ -24,6 +24,9 @@ from tf_offrl.workflows.sweep.plan import Job
 
 _THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 _SECONDS_FOR_A_DYING_WORKER = 30
+# A worker imports from where the sweep does, in the same order. The current folder may be a
+# dataset's, so -P keeps it from coming first, and PYTHONPATH would run its sitecustomize.py.
+_START = "import sys; sys.path[:] = sys.argv[3:]; import tf_offrl.cli.sweep_worker as w; w.run()"
 CONFIG_FILE, LOG_FILE = "sweep.gin", "train.log"
 Outcome = tuple[Job, str | None]  # None if the run finished, and otherwise why not.
 
@@ -96,15 +99,19 @@ def run_on_ray(
         import ray
     except ImportError:
         raise missing_extra("--ray_address", "ray") from None
-    try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"Cannot reach Ray at {address}: {str(error).splitlines()[0]}") from error
-    try:
-        remote = ray.remote(num_cpus=1, num_gpus=int(bool(ray.cluster_resources().get("GPU"))))(
-            run_team
-        )
-        pending = {remote.remote(team, 1): team for team in in_teams(jobs, together)}
+    with contextlib.ExitStack() as stack:
+        # Ray's workers import from the current folder first, and that may be a dataset's.
+        with contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())):
+            try:
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            except (ConnectionError, ValueError) as error:
+                raise InputError(f"Cannot reach Ray at {address}: {first_line(error)}") from error
+        stack.callback(ray.shutdown)
+        n_gpus = int(bool(ray.cluster_resources().get("GPU")))
+        remote = ray.remote(num_cpus=1, num_gpus=n_gpus)(run_team)
+        pending = {
+            remote.remote(team, 1, paths=sys.path): team for team in in_teams(jobs, together)
+        }
         while pending:
             (done,), _ = ray.wait(list(pending))
             team = pending.pop(done)
@@ -113,27 +120,27 @@ def run_on_ray(
             except ray.exceptions.RayError as error:
                 reason = str(error).strip().splitlines()[-1]
                 yield from ((job, _record_failure(job, reason)) for job in team)
-    finally:
-        ray.shutdown()
 
 
 _running: set[subprocess.Popen] = set()
 
 
-def run_team(team: Sequence[Job], n_threads: int, gpu: str | None = None) -> list[Outcome]:
-    """Trains the jobs in one process."""
+def run_team(
+    team: Sequence[Job], n_threads: int, gpu: str | None = None, paths: Sequence[str] = ()
+) -> list[Outcome]:
+    """Trains the jobs in one process. `paths` are the sweep's own, if it runs on another node."""
     for job in team:
         _prepare(job)
     environment = {**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(n_threads))}
-    paths = [path for path in sys.path if path]  # For agents of one's own.
-    environment["PYTHONPATH"] = os.pathsep.join(path for path in paths if os.pathsep not in path)
+    paths = [
+        path for path in dict.fromkeys([*sys.path, *paths]) if path
+    ]  # For agents of one's own.
     if gpu is not None:
         environment["CUDA_VISIBLE_DEVICES"] = gpu
     folders = [str(job.root_dir) for job in team]
     with tempfile.TemporaryDirectory() as scratch, (team[0].root_dir / LOG_FILE).open("ab") as log:
         (noted := Path(scratch, "statuses")).touch()
-        command = [sys.executable, "-m", "tf_offrl.cli.sweep_worker", str(noted)]
-        command += [json.dumps(folders), *paths]
+        command = [sys.executable, "-P", "-c", _START, str(noted), json.dumps(folders), *paths]
         # The worker ends when this pipe closes, so a killed sweep leaves nothing running.
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment

@@ -11,7 +11,15 @@ import numpy as np
 from tf_offrl.data import summary
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.episodes import to_dataset
-from tf_offrl.data.formats.tables import choices, clock, encoding, ordering, rewards, steps
+from tf_offrl.data.formats.tables import (
+    bad_cells,
+    choices,
+    clock,
+    encoding,
+    ordering,
+    rewards,
+    steps,
+)
 from tf_offrl.data.formats.tables.columns import TableColumns
 from tf_offrl.data.formats.tables.files import frames, opening
 from tf_offrl.data.formats.tables.shards import Log, Opener, read_log
@@ -51,7 +59,11 @@ def read(
     _warn_of_unused_marks(log, ends)
     n_read, n_ends = len(log), ends.last.sum()
     unread = steps.hold(log, ends) if settings.fill else np.zeros(len(log), bool)
-    steps.drop_bad_rows(log, ends, unread, settings)
+    marks = {}
+    if options.get("every_row"):
+        marks = bad_cells.fill_and_mark(log, ends, settings)
+    else:
+        steps.drop_bad_rows(log, ends, unread, settings)
     is_marked = bool(_MARKS & set(log.parts)) or order.cuts.sum() > order.n_seams
     is_marked |= len(log) < n_read and ends.last.sum() > n_ends
 
@@ -88,6 +100,7 @@ def read(
         dataset,
         observation_layout=layout,
         action_layout=dataclasses.replace(dataset.action_layout, names=actions.names),
+        extras={**dataset.extras, **{name: flags[~ends.final] for name, flags in marks.items()}},
         notes=(*log.notes, *dataset.notes),
         reader_warnings=(*log.warnings, *dataset.reader_warnings),
     )

@@ -70,7 +70,7 @@ def test_after_a_kill_at_any_rename_our_files_are_still_ours(tmp_path, monkeypat
         if not killed_at(move, monkeypatch, "new", ["a", "in/c"]):
             break
         assert has_earlier or not Path("out").exists()  # A server never sees half a version.
-        left = {path.read_text()[:3] for path in MANIFEST.own_files()[1:]}
+        left = {path.read_text()[:3] for path in MANIFEST.own_files()[:-1]}
         assert len(left) <= 1
         if MANIFEST.is_whole:
             assert left == {files.read_json_object(MANIFEST.path)["kind"]}

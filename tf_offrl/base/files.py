@@ -83,13 +83,13 @@ class Manifest:
         return bool(own_record(self.path, *self.keys)) and not own_record(self.path, _UNFINISHED)
 
     def own_files(self) -> list[Path]:
-        """The manifest, and those of its files that nobody has changed."""
+        """Those of its files that nobody has changed, and last the manifest: delete in order."""
         stored = own_record(self.path, _UNFINISHED) or own_record(self.path, *self.keys)
         if not stored:
             return []
         listed = set(_DIGEST.findall(json.dumps(stored)))
         paths = (self.path.parent / name for name in self.names)
-        return [self.path, *(path for path in paths if path.is_file() and digest(path) in listed)]
+        return [*(path for path in paths if path.is_file() and digest(path) in listed), self.path]
 
     def claim(self, needed: Collection[str] | None = None) -> list[Path]:
         """`own_files`. It raises if another file has a `needed` name, by default any of `names`."""
@@ -126,7 +126,7 @@ class Manifest:
                 os.replace(new, folder)
 
     def _take_over(self, new: Path, digests: dict[str, str]) -> None:
-        earlier = [path for path in self.claim(digests) if path != self.path]
+        earlier = self.claim(digests)[:-1]
         # Until the last move, the manifest describes neither output, and vouches for both.
         write_json(self.path, {_UNFINISHED: [*digests.values(), *map(digest, earlier)]})
         if len(self.names) > 1:  # Or a kill could leave one model's graph with another's weights.

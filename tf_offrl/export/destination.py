@@ -48,8 +48,8 @@ class Destination:
         names = [self.model] if self.model else _MODEL_FILES
         return files.Manifest(self.folder / name, names, _DESCRIPTION_KEYS, "export")
 
-    def claim(self, *, overwrite: bool) -> None:
-        """Raises if someone else's file is in the way, or without `overwrite`, a whole export."""
+    def claim(self, *, overwrite: bool) -> list[Path]:
+        """The files of an earlier export here. Raises if any other file is in the way."""
         manifest = self.manifest
         ours = manifest.claim()
         # A folder's export and a file called `policy` in that folder would share policy.json.
@@ -64,6 +64,7 @@ class Destination:
                 f"{self.path} holds an earlier export. Choose another --output, or pass "
                 "--overwrite."
             )
+        return ours
 
 
 def _is_in_use(path: Path) -> bool:

@@ -24,7 +24,12 @@ RELEASES = {
 }
 RUNS = PROJECT / "tests/stored/format_1/agents"
 STORED = sorted(path.parent.name for path in RUNS.glob("*/run.json"))
-BY_DEFAULT = ("bc_channels_first", "brac_dual", "custom", "diffuser_goal", "fqf_online", "rebrac")
+BY_DEFAULT = (
+    *("bc_channels_first", "brac_dual", "custom", "diffuser_goal", "fqf_online", "rebrac"),  # 1.0.0
+    *("discrete_iql", "mopo"),  # 1.1.0
+)
+# A stored run keeps its own value of each: see tests/config/test_migrations.py.
+CHANGED_DEFAULTS = {"normalize_observations", "reward_tune", "critic_layer_norm", "alpha_threshold"}
 
 
 def promised(kind):
@@ -64,8 +69,7 @@ def test_gin_names_and_their_defaults_stay(release, section):
         # Its discount valued the wrong thing, and these follow from that.
         corrected = ("discount", "train_steps", "critic_learning_rate", "update_rate")
         released = released | {name: defaults[name] for name in corrected}
-    # These now suit any units, and a stored run keeps its own.
-    kept = released.keys() - {"normalize_observations", "reward_tune", "critic_layer_norm"}
+    kept = released.keys() - CHANGED_DEFAULTS
     assert set(released) <= set(defaults)
     assert {n: json.loads(json.dumps(defaults[n])) for n in kept} == {n: released[n] for n in kept}
 

@@ -41,8 +41,13 @@ def test_imagined_rewards_pay_the_largest_noise_and_nothing_counts_after_an_endi
     assert set(followed) == {0, 2}
 
 
-def test_the_noise_penalty_is_in_the_users_units():
-    agent = agent_with(reward_tune="none", reward_scale=10)
+def test_the_noise_penalty_ignores_the_datas_units():
+    std = f32([[[3, 0, 0, 4]]])
+    close(agent_with(reward_scale=10).noise_penalty(Prediction(std, std)), [5])
+
+
+def test_the_papers_noise_penalty_is_in_the_users_units():
+    agent = agent_with(reward_tune="none", reward_scale=10, penalty_units="logged")
     scale = agent.task.normalization.observation_scale[0]
     std = f32([[[0.3 / scale, 0, 0, 4]]])
     close(agent.noise_penalty(Prediction(std, std)), [5])

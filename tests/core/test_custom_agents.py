@@ -204,5 +204,6 @@ def test_our_layers_are_ordinary_keras_layers(tmp_path, capsys):
     model.save("model.keras")
     assert (model(images) > before).numpy().all()
     close(keras.saving.load_model("model.keras")(images), model(images))
-    rl.TD3BC(critic_layers=(4,)).make_agent(plain_task(), 0).critics.summary()
+    settings = rl.TD3BC(critic_layers=(4,), critic_layer_norm=False)
+    settings.make_agent(plain_task(), 0).critics.summary()
     assert capsys.readouterr().out.split()[-1] == "34"

@@ -113,6 +113,8 @@ def _build_experiment(reader: "_Reader", *, online: bool = False) -> Experiment:
     }
     experiment = reader.build(Experiment, **nested)
     reader.refuse_foreign_environment(experiment.env_name)
+    if experiment.agent is not None:
+        object.__setattr__(experiment.agent, "from_gin_", True)
     return experiment
 
 

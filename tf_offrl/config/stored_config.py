@@ -13,7 +13,7 @@ from typing import Any
 from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.base import keras_objects
 from tf_offrl.base.errors import InputError
-from tf_offrl.config import consent
+from tf_offrl.config import consent, migrations
 from tf_offrl.config.experiment import NESTED_SECTIONS, READING_SETTINGS, Experiment
 from tf_offrl.core.agent_settings import AgentSettings
 
@@ -63,11 +63,10 @@ def from_json(stored: dict[str, Any], root_dir: Path, *, trusted: bool = False) 
     try:
         values = {**stored["Experiment"], "trust_env_code": trusted, "callbacks": ()}
         agent_class = _agent_class(values["agent"], stored, root_dir, trusted)
+        stored = migrations.completed(stored, agent_class)
         values["agent"] = agent_class(**stored[values["agent"]])
         for module in keras_objects.foreign_modules(values["agent"].templates()) if trusted else ():
             _import(module, root_dir)
-        # A run from before this setting existed goes on reading its data as it did.
-        stored = stored | {"TableColumns": {"rules": "1.0"} | stored.get("TableColumns", {})}
         for field, section in NESTED_SECTIONS.items():
             if section.__name__ in stored:
                 values[field] = section(**stored[section.__name__])

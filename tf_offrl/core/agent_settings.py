@@ -26,6 +26,9 @@ class AgentSettings(Settings):
     needs_rewards: ClassVar[bool] = True
     reads_rewards: ClassVar[bool] = False  # Whether its policies take `previous_reward`.
     needs_episodes: ClassVar[bool] = False  # Whether it reads `task.episodes`.
+    # Each instance has its own, so that a stored run can keep what its program left unset.
+    given_: ClassVar[frozenset[str]] = frozenset()
+    from_gin_: ClassVar[bool] = False
 
     train_steps: int = fields.train_steps(500_000)
     batch_size: int = fields.batch_size(256)
@@ -55,6 +58,11 @@ class AgentSettings(Settings):
     reward_scale: float = setting(1.0, "Multiplies rewards after reward_shift.", above=0)
     default_policy: str | None = setting(None, "The policy to report; None is the agent's first.")
     evaluate_alternatives: bool = setting(True, "Evaluate other policies beside the default.")
+
+    def __new__(cls, *arguments: Any, **given: Any) -> Self:
+        settings = super().__new__(cls)
+        object.__setattr__(settings, "given_", frozenset(given))
+        return settings
 
     def __post_init__(self) -> None:
         for name, value in self.values().items():

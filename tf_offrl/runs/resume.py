@@ -10,7 +10,7 @@ from typing import Any
 from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.keras_objects import first_difference
-from tf_offrl.config import stored_config
+from tf_offrl.config import migrations, stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
@@ -63,11 +63,11 @@ class Claim:
         if not self.resumes:
             if self.overwrites:
                 self.directory.clear()
-            return info
+            return info | {"defaults_revision": migrations.DEFAULTS_REVISION}
         stored = self.directory.read_info()
         kept = {key: stored[key] for key in ("env_spec", "reference_scores") if not info[key]}
         lasting = ("first_train_steps", "run_id", "earlier_sketches", "observation_range")
-        kept |= {key: stored[key] for key in lasting if key in stored}
+        kept |= {key: stored[key] for key in (*lasting, "defaults_revision") if key in stored}
         warnings = [warning for warning in stored.get("warnings", []) if warning["step"] <= step]
         return info | kept | {"warnings": warnings}
 
@@ -107,6 +107,10 @@ def default_root_dir(experiment: Experiment, subject: str) -> Path:
 
 
 def resolve_new(experiment: Experiment) -> Experiment:
+    if root_dir := _parent_of(experiment):
+        parent, trusted = RunDirectory(root_dir), experiment.trust_env_code
+        earlier = stored_config.from_json(parent.read_config(), parent.path, trusted=trusted)
+        experiment = migrations.continuing(experiment, earlier.agent)
     agent, total = experiment.agent, experiment.total_train_steps
     if total is not None and total != agent.train_steps:
         console.say(f"Scaling every phase from {agent.train_steps:,} updates in all to {total:,}.")
@@ -117,21 +121,41 @@ def resolve_new(experiment: Experiment) -> Experiment:
 def resolve_resumed(experiment: Experiment, directory: RunDirectory) -> Experiment:
     """Keeps the stored phase lengths, lengthening only the last. Refuses any other change."""
     stored = stored_config.from_json(directory.read_config(), directory.path)
-    total = experiment.total_train_steps or experiment.agent.train_steps
-    first_total = directory.read_info().get("first_train_steps", stored.agent.train_steps)
-    candidates = [experiment]
-    with contextlib.suppress(InputError):
-        scaled = experiment.agent.with_total_steps(first_total)
-        candidates.append(dataclasses.replace(experiment, agent=scaled))
-    changes = min((_changes(stored, candidate) for candidate in candidates), key=len)
-    if total < stored.agent.train_steps:
-        changes.append(f"total_train_steps was {stored.agent.train_steps} and is now only {total}")
+    info = directory.read_info()
+    first_total = info.get("first_train_steps", stored.agent.train_steps)
+    readings = [] if "defaults_revision" in info else [*migrations.as_released(experiment)]
+    has_parent = _parent_of(experiment) is not None
+    readings.append(migrations.continuing(experiment, stored.agent) if has_parent else experiment)
+    changes, experiment = min(
+        ((_obstacles(stored, reading, first_total), reading) for reading in readings),
+        key=lambda found: len(found[0]),
+    )
     if changes:
         raise _refusal(directory, "; ".join(changes))
-    agent = dataclasses.replace(stored.agent, train_steps=total)
+    agent = dataclasses.replace(stored.agent, train_steps=_total(experiment))
     rules = experiment.columns.rules or stored.columns.rules
     columns = dataclasses.replace(experiment.columns, rules=rules)
     return dataclasses.replace(experiment, agent=agent, total_train_steps=None, columns=columns)
+
+
+def _parent_of(experiment: Experiment) -> str | None:
+    return experiment.online.init_from if experiment.online else experiment.init_from
+
+
+def _total(experiment: Experiment) -> int:
+    return experiment.total_train_steps or experiment.agent.train_steps
+
+
+def _obstacles(stored: Experiment, requested: Experiment, first_total: int) -> list[str]:
+    """Phase lengths may match as they stand, or when scaled to the run's first length."""
+    forms = [requested]
+    with contextlib.suppress(InputError):
+        scaled = requested.agent.with_total_steps(first_total)
+        forms.append(dataclasses.replace(requested, agent=scaled))
+    changes = min((_changes(stored, form) for form in forms), key=len)
+    if (total := _total(requested)) < stored.agent.train_steps:
+        changes.append(f"total_train_steps was {stored.agent.train_steps} and is now only {total}")
+    return changes
 
 
 def _refusal(directory: RunDirectory, change: str) -> InputError:

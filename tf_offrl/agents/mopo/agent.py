@@ -60,6 +60,11 @@ class MOPO(ActorCriticSettings):
         choices=("noise", "value"),
     )
     penalty_weight: float = setting(1.0, "Multiplies the penalty on imagined steps.", at_least=0)
+    penalty_units: str = setting(
+        "training",
+        "Measure 'noise' in the normalised units of training, or in the logged ones as MOPO does.",
+        choices=("training", "logged"),
+    )
     n_value_samples: int = setting(10, "Draws a member in the 'value' penalty.", at_least=1)
     actor_learning_rate: fields.Rate = fields.learning_rate(1e-4)
     alpha_entropy: float = fields.alpha_entropy(1.0)
@@ -197,7 +202,9 @@ class MOPOAgent(CriticAgent):
         return rows._replace(weight=rows.weight * (1 + length)), metrics
 
     def noise_penalty(self, prediction: Prediction) -> tf.Tensor:
-        """max_k |sigma_k|, in the user's units so that normalising leaves its weight alone."""
+        """max_k |sigma_k|."""
+        if self.settings.penalty_units == "training":
+            return dynamics.largest_noise(prediction.std)
         chosen = self.task.normalization
         scales = np.array(chosen.observation_scale or np.ones(self.dynamics.size), np.float32)
         return dynamics.largest_noise(prediction.std * [*scales * chosen.reward_scale, 1])

@@ -215,8 +215,11 @@ VARIANTS = {
 }
 
 
-# The default run puts one agent of each family through the contract. -m slow does the others.
-_ONE_OF_EACH = ("bc", "td3_bc", "discrete_bcq", "fqf", "gcbc", "qgpo", "diffuser_goal")
+# The default run puts the headline agents, and one of each other family, through the contract.
+_ONE_OF_EACH = (
+    *("bc", "td3_bc", "discrete_bcq", "gcbc"),
+    *("brac_dual", "brac_primal", "bear", "fqf", "qgpo", "diffuser_goal"),
+)
 SLOW = tuple(name for name in CASES | VARIANTS if name not in _ONE_OF_EACH)
 
 

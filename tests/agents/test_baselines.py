@@ -162,6 +162,29 @@ def test_every_critic_has_the_guards_against_running_away(name):
     assert agent.warnings({"q_mean": high}) == [] and agent.warnings({"q_mean": 9 * high})
 
 
+@pytest.mark.parametrize("name", ["td3_bc", "awac", "fql", "qrdqn"])
+def test_clipping_does_not_hide_a_critic_that_has_run_away(name):
+    settings, dataset, _ = case(name)
+    settings = dataclasses.replace(settings, clip_targets=True, n_step=1)
+    dataset = dataclasses.replace(dataset, terminated=np.zeros_like(dataset.terminated))
+    setup = set_up(settings, dataset, jit_compile=False)
+    agent = setup.agent
+    assert not agent.has_run_away(setup.train(2).learner.take_metrics())
+    for key, variable in named_variables(agent, optimizers=False).items():
+        if key.startswith("target_critic") and key.endswith("last/bias"):
+            variable.assign(np.full(variable.shape, 1e6, "f4"))
+    # Such a critic ends up at the ceiling, which is within the range.
+    metrics = setup.train(4).learner.take_metrics() | {"q_mean": agent.value_range()[1]}
+    assert metrics["clipped_share"] == 1 and agent.has_run_away(metrics)
+    assert "Only clip_targets holds them" in agent.warnings(metrics)[0]
+
+
+def test_q_may_sit_at_the_ceiling_when_every_reward_is_the_best():
+    dataset = bandit(np.linspace(-1, 1, 5), np.ones(5))
+    agent = set_up(tiny(rl.TD3BC, clip_targets=True), dataset).agent
+    assert not agent.has_run_away({"q_mean": 100.0, "clipped_share": 1.0})
+
+
 def test_a_preset_can_choose_the_default_policy():
     setup = set_up(tiny(rl.BEAR, warmup_steps=0, default_policy="main"), toy_dataset())
     assert evaluated_labels(setup.agent) == ["main", "max_q", "sample"]

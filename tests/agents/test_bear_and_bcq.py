@@ -25,7 +25,8 @@ TWO_CANDIDATES = StubCritics(lambda action: [[[1.0, 2.0]], [[5.0, 3.0]]])
 
 
 def bear(**chosen):
-    return tiny(rl.BEAR, warmup_steps=0, **chosen).build(plain_task(), 0)
+    settings = tiny(rl.BEAR, warmup_steps=0, **{"alpha_threshold": 0.05} | chosen)
+    return settings.build(plain_task(), 0)
 
 
 def hold_mean_at(agent, mean):
@@ -62,6 +63,22 @@ def test_alpha_stays_within_its_bounds(mean, bound):
     agent = bear(alpha_learning_rate=100.0, vae_learning_rate=0)
     hold_mean_at(agent, mean)
     close(agent.update(make_batch([[0.0]]), FixedNoise(), tf.constant(0))["alpha"], bound)
+
+
+@pytest.mark.parametrize(("mean", "alpha"), [(1.1, 1.001001), (0.9, 0.999000)])
+def test_by_default_the_policy_may_be_as_far_from_the_vae_as_the_log_is(mean, alpha):
+    agent = bear(alpha_threshold=None, vae_learning_rate=0)
+    hold_mean_at(agent, mean)
+    metrics = agent.update(make_batch([[math.tanh(1)]]), FixedNoise(), tf.constant(0), False)
+    close([metrics["mmd_threshold"], metrics["alpha"]], [0.222219, alpha])
+
+
+@pytest.mark.parametrize(
+    ("alpha", "mmd", "warns"), [(2e3, 0.09, True), (2e3, 0.04, False), (20, 0.09, False)]
+)
+def test_a_threshold_that_is_out_of_reach_is_reported(alpha, mmd, warns):
+    found = bear().warnings({"alpha": alpha, "mmd": mmd, "mmd_threshold": 0.05})
+    assert ["Set BEAR.alpha_threshold above" in text for text in found] == [True] * warns
 
 
 @pytest.mark.parametrize(

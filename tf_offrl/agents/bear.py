@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,6 +27,9 @@ from tf_offrl.ops.backups import mix, pick, td_loss
 from tf_offrl.ops.divergences import bear_mmd, squared_mmd
 from tf_offrl.ops.gaussians import SquashedGaussian
 
+_NEARLY_ONE = 0.999
+_HUGE_ALPHA = 1000  # Beside it, Q has no say in the actor's loss.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BEAR(ActorCriticSettings):
@@ -45,7 +50,11 @@ class BEAR(ActorCriticSettings):
     vae_weight_decay: float = fields.weight_decay()
     initial_alpha: float = setting(1.0, "Where the constraint's multiplier starts.", above=0)
     initial_temperature: float = setting(1e-20, "Where the entropy's weight starts.", above=0)
-    alpha_threshold: float = setting(0.05, "The MMD that the policy may reach.", at_least=0)
+    alpha_threshold: float | None = setting(
+        None,
+        "The MMD that the policy may reach. None, not in the paper, is the logged actions' own.",
+        at_least=0,
+    )
     vae_kl_weight: float = fields.vae_kl_weight()
     mmd_kernel: str = setting(
         "laplacian", "laplacian or gaussian.", choices=("laplacian", "gaussian")
@@ -117,6 +126,18 @@ class BEARAgent(CriticAgent):
     def runaway_remedy(self, q_mean: float) -> str:
         return "Lower BEAR.alpha_threshold, or raise BEAR.ensemble_q_lambda."
 
+    def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
+        is_stuck = (
+            metrics.get("alpha", 0) > _HUGE_ALPHA
+            and metrics["mmd"] > metrics["mmd_threshold"]
+            and not self.alpha_optimizer.is_still
+        )
+        stuck = (
+            f"The MMD stays above its threshold and alpha has passed {_HUGE_ALPHA:,}, so the actor "
+            "only imitates. Set BEAR.alpha_threshold above the mmd metric."
+        )
+        return super().warnings(metrics) + ([stuck] if is_stuck else [])
+
     def update(self, batch: Transitions, key: Key, step: tf.Tensor, use_q: bool = True) -> Metrics:
         settings = self.settings
         vae_key, critic_key, temperature_key, actor_key = key.split(4)
@@ -131,7 +152,8 @@ class BEARAgent(CriticAgent):
         # Each loss has a tape of its own, so alpha's step cannot cancel the actor's gradient.
         metrics |= minimize(self.actor_optimizer, lambda: self.actor_loss(batch, actor_key, use_q))
         if not self.alpha_optimizer.is_still:
-            minimize(self.alpha_optimizer, lambda: (-self._constraint(metrics["mmd"]), {}))
+            excess = metrics["mmd"] - metrics["mmd_threshold"]
+            minimize(self.alpha_optimizer, lambda: (-self._constraint(excess), {}))
             self.log_alpha.project(-5.0, 10.0)
         self.move_targets(step)
         return metrics | {
@@ -148,20 +170,23 @@ class BEARAgent(CriticAgent):
         best = tf.argmax(values, axis=1)  # Entropy plays no part in the choice.
         value = pick(values, best) - self._entropy_cost(policy, pick(raw, best))
         if settings.value_penalty:
-            value -= self._constraint(self._mmd(following, policy, *key.fold(1).split(2)))
+            mmd = self._policy_mmd(following, policy, *key.fold(1).split(2))
+            value -= self._constraint(mmd - self._threshold(batch, key))
         return td_loss(self.critics(batch.observation, batch.action), self.backup(batch, value))
 
     def actor_loss(self, batch: Transitions, key: Key, use_q: bool) -> tuple[tf.Tensor, Metrics]:
         """alpha (MMD - threshold) + mean(T log pi(b|s) - min_k Q_k(s, b)), b ~ pi."""
         policy = self.actor(batch.observation)
         policy_key, vae_key, action_key = key.split(3)
-        mmd = tf.reduce_mean(self._mmd(batch.observation, policy, policy_key, vae_key))
-        loss = constraint = self._constraint(mmd)
+        mmd = tf.reduce_mean(self._policy_mmd(batch.observation, policy, policy_key, vae_key))
+        threshold = self._threshold(batch, vae_key)
+        loss = constraint = self._constraint(mmd - threshold)
         if use_q:
             raw = policy.sample_raw(action_key)
             q = self.critics.lowest(batch.observation, tf.tanh(raw))
             loss += tf.reduce_mean(self._entropy_cost(policy, raw) - q)
-        return loss, {"actor_loss": loss, "mmd_loss": constraint, "mmd": mmd}
+        metrics = {"mmd_loss": constraint, "mmd": mmd, "mmd_threshold": threshold}
+        return loss, {"actor_loss": loss, **metrics}
 
     def temperature_loss(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, Metrics]:
         """T (H(pi) - target), which lowers T while the entropy is above -size."""
@@ -170,19 +195,29 @@ class BEARAgent(CriticAgent):
         )
         return loss, {"temperature_loss": loss}
 
-    def _mmd(
+    def _threshold(self, batch: Transitions, vae_key: Key) -> tf.Tensor:
+        """No fixed number suits every size and noise of action, so the log can set it."""
+        if self.settings.alpha_threshold is not None:
+            return tf.constant(self.settings.alpha_threshold)
+        logged = tf.atanh(tf.clip_by_value(batch.action, -_NEARLY_ONE, _NEARLY_ONE))
+        return tf.reduce_mean(self._mmd(batch.observation, logged[:, None], vae_key))
+
+    def _policy_mmd(
         self, observation: tf.Tensor, policy: SquashedGaussian, policy_key: Key, vae_key: Key
     ) -> tf.Tensor:
-        """One estimate a row. Both sides are compared before tanh."""
+        samples = policy.sample_raw(policy_key, self.settings.n_mmd_action_samples)
+        return self._mmd(observation, samples, vae_key)
+
+    def _mmd(self, observation: tf.Tensor, samples: tf.Tensor, vae_key: Key) -> tf.Tensor:
+        """One estimate a row, against the VAE's actions. Both sides are compared before tanh."""
         settings = self.settings
-        ours = policy.sample_raw(policy_key, settings.n_mmd_action_samples)
         likely = self.vae.propose(observation, settings.n_mmd_action_samples, vae_key)
         if settings.use_sqrt:
-            return bear_mmd(ours, likely, settings.mmd_kernel, settings.mmd_sigma)
-        return squared_mmd(ours, likely, settings.mmd_kernel, 2 * settings.mmd_sigma)
+            return bear_mmd(samples, likely, settings.mmd_kernel, settings.mmd_sigma)
+        return squared_mmd(samples, likely, settings.mmd_kernel, 2 * settings.mmd_sigma)
 
-    def _constraint(self, mmd: tf.Tensor) -> tf.Tensor:
-        return tf.exp(self.log_alpha()) * (mmd - self.settings.alpha_threshold)
+    def _constraint(self, excess: tf.Tensor) -> tf.Tensor:
+        return tf.exp(self.log_alpha()) * excess
 
     def _entropy_cost(self, policy: SquashedGaussian, raw: tf.Tensor) -> tf.Tensor:
         return tf.exp(self.log_temperature()) * policy.log_prob(raw)

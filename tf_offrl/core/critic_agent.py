@@ -11,9 +11,10 @@ from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.task import Task
-from tf_offrl.core.updates.optimize import blend
+from tf_offrl.core.updates.optimize import add_metric, blend
 
 _MARGIN = 0.1
+_ROUNDING = 1e-4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,9 @@ class CriticAgent(Agent):
     def as_target(self, values: tf.Tensor) -> tf.Tensor:
         bounds = self.value_range()
         if self.settings.clip_targets and bounds:
-            values = tf.clip_by_value(values, *bounds)
+            clipped = tf.clip_by_value(values, *bounds)
+            add_metric("clipped_share", tf.reduce_mean(tf.cast(clipped != values, tf.float32)))
+            values = clipped
         return tf.stop_gradient(values)
 
     def move_targets(self, step: tf.Tensor | None = None) -> None:
@@ -78,17 +81,23 @@ class CriticAgent(Agent):
             return None
         return min(rewards.low[0], 0) / (1 - discount), max(rewards.high[0], 0) / (1 - discount)
 
+    def typical_value(self) -> float:
+        """What the mean reward is worth for ever, in a task that has a `value_range`."""
+        assert self.task.reward_statistics is not None
+        return self.task.reward_statistics.mean[0] / (1 - self.settings.discount)
+
     def runaway_remedy(self, q_mean: float) -> str:
         """What to change when Q runs away, besides layer norm."""
-        return f"Set {type(self.settings).__name__}.clip_targets=True."
+        return f"Raise {type(self.settings).__name__}.n_step, or hold the policy nearer the log."
 
     def has_run_away(self, metrics: Mapping[str, Any]) -> bool:
-        """Whether a summary's mean Q lies well outside `value_range`."""
+        """Whether a summary's mean Q lies well outside `value_range`, or is pinned to its edge."""
         bounds = self.value_range()
         if "q_mean" not in metrics or bounds is None:
             return False
         slack = max(_MARGIN * (bounds[1] - bounds[0]), 1.0)
-        return not bounds[0] - slack <= metrics["q_mean"] <= bounds[1] + slack
+        is_inside = bounds[0] - slack <= metrics["q_mean"] <= bounds[1] + slack
+        return not is_inside or self._is_pinned(metrics, *bounds)
 
     def warnings(self, metrics: Mapping[str, Any]) -> list[str]:
         if not self.has_run_away(metrics):
@@ -97,7 +106,18 @@ class CriticAgent(Agent):
         remedy = self.runaway_remedy(metrics["q_mean"])
         if not self.settings.critic_layer_norm:
             remedy += f" {type(self.settings).__name__}.critic_layer_norm=True often helps."
+        if self._is_pinned(metrics, low, high):
+            remedy = f"Only clip_targets holds them at its edge. {remedy}"
         return [
             f"Q values have left the range that the rewards allow, {low:.4g} to {high:.4g}, so the "
             f"policy is likely to collapse. {remedy}"
         ]
+
+    def _is_pinned(self, metrics: Mapping[str, Any], low: float, high: float) -> bool:
+        """Whether most backups are clipped among those that the rewards keep off the edge."""
+        if "clipped_share" not in metrics or low == high:
+            return False
+        # A row's true value is at an edge only if its reward is, and the mean limits such rows.
+        height = (self.typical_value() - low) / (high - low)
+        may_touch = height if metrics["q_mean"] > (low + high) / 2 else 1 - height
+        return metrics["clipped_share"] > (1 + may_touch) / 2 + _ROUNDING

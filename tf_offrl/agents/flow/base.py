@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_offrl.agents.flow.chunks import chunk_policy
 from tf_offrl.base.settings import setting
-from tf_offrl.core import devices, fields
+from tf_offrl.core import fields
 from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.critic_agent import CriticAgent, CriticSettings
@@ -132,11 +132,12 @@ class FlowAgent(CriticAgent):
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         flow_key, critic_key, other_key = key.split(3)
-        action, target = devices.fused(lambda: self.critic_inputs(batch, critic_key))
         metrics = minimize_together(
             {
                 self.flow_optimizer: lambda: self.flow_loss(batch, flow_key),
-                self.critic_optimizer: lambda: self.critic_loss(batch, action, target),
+                self.critic_optimizer: lambda: self.critic_loss(
+                    batch, *self.critic_inputs(batch, critic_key)
+                ),
                 **self.other_losses(batch, other_key),
             }
         )
@@ -157,7 +158,7 @@ class FlowAgent(CriticAgent):
         value = self.joined(self.target_critics(batch.next_observation, following))
         if batch.chunk is not None:  # Padding would tell the critics that the episode ends.
             action += (1 - real) * self.choose_in_training(batch.observation, filler_key)
-        return action, self.backup(batch, value)
+        return tf.stop_gradient(action), self.backup(batch, value)
 
     def critic_loss(
         self, batch: Transitions, action: tf.Tensor, target: tf.Tensor

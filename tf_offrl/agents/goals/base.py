@@ -84,6 +84,10 @@ class GoalValueAgent(CriticAgent):
         """Each step short of the goal costs 1."""
         return -1 / (1 - self.settings.discount), 0.0
 
+    def typical_value(self) -> float:
+        """Few rows are at their goal."""
+        return self.value_range()[0]
+
 
 def goal_mlp(
     settings: AgentSettings,

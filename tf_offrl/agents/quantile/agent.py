@@ -100,8 +100,9 @@ class QuantileAgent(CriticAgent):
         return {"epsilon": self.settings.epsilon(env_step, math)}
 
     def explain(self, observation: tf.Tensor, state: State, key: Key, **parameters: Any) -> Metrics:
-        """The return's distribution, in the units of the tuned rewards."""
+        """The return's distribution, on the scale of the logged rewards."""
         atoms, values = self._distribution(observation)
+        values /= self.task.normalization.reward_scale
         rows = tf.zeros_like(values[..., 0])
         return {
             "fractions": atoms.fractions + rows,

@@ -1,5 +1,6 @@
 """Gradient steps and target moves, the same on one device and on many."""
 
+import contextvars
 from collections.abc import Callable, Mapping, Sequence
 
 import keras
@@ -12,6 +13,13 @@ from tf_offrl.core.updates.optimizers import Optimizer
 
 Gradients = list[tf.Tensor]
 Loss = Callable[[], tuple[tf.Tensor, Metrics]]
+
+_ADDED_METRICS: contextvars.ContextVar[Metrics] = contextvars.ContextVar("added_metrics")
+
+
+def add_metric(name: str, value: tf.Tensor) -> None:
+    """Adds to the diagnostics of the loss that is being minimised, from code that it calls."""
+    _ADDED_METRICS.get({})[name] = value
 
 
 def minimize(optimizer: Optimizer, loss: Loss) -> Metrics:
@@ -37,9 +45,14 @@ def gradients(optimizers: Sequence[Optimizer], loss: Loss) -> tuple[list[Gradien
     groups = [[variable.value for variable in optimizer.trained] for optimizer in optimizers]
 
     def forward_and_backward() -> tuple[list[Gradients], Metrics]:
+        added: Metrics = {}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(groups)
-            value, metrics = loss()
+            token = _ADDED_METRICS.set(added)
+            try:
+                value, metrics = loss()
+            finally:
+                _ADDED_METRICS.reset(token)
             value += sum(penalty for optimizer in optimizers for penalty in optimizer.penalties())
             value /= n_replicas
         found = tape.gradient(value, groups)
@@ -47,7 +60,7 @@ def gradients(optimizers: Sequence[Optimizer], loss: Loss) -> tuple[list[Gradien
             for variable, gradient in zip(optimizer.trained, group, strict=True):
                 if gradient is None:
                     raise ValueError(f"The loss does not depend on {variable.path}.")
-        return [[tf.convert_to_tensor(one) for one in group] for group in found], metrics
+        return [[tf.convert_to_tensor(one) for one in group] for group in found], metrics | added
 
     return devices.fused(forward_and_backward)
 

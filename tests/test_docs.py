@@ -1,5 +1,6 @@
 """The manual's own commands and examples."""
 
+import importlib
 import json
 import re
 import runpy
@@ -67,12 +68,42 @@ def test_the_notebook_learns_a_better_controller(tmp_path, monkeypatch):
     assert names["power"][0] > 90 and names["power"][-1] < 10
 
 
+def guide(language):
+    text = (PROJECT / "docs/custom_agents.md").read_text()
+    (block,) = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    return block
+
+
 def test_the_guides_agent_trains_from_outside_the_package_and_reloads(cli, tmp_path):
-    (block,) = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs/custom_agents.md").read_text(), re.S)
-    copy, train = block.replace("\\\n", " ").splitlines()
-    subprocess.run(copy.replace("tf_offrl/", f"'{PROJECT}'/tf_offrl/"), shell=True, check=True)
-    cli("train_offline", *shlex.split(train)[2:])
+    (tmp_path / "my_agent.py").write_text(guide("python"))
+    cli("train_offline", *shlex.split(guide("sh").replace("\\\n", " "))[2:])
     assert type(tf_offrl.Run("runs/mine").settings).__module__ == "my_agent"
     subprocess.run(
         [*script("export_policy"), "--root_dir=runs/mine", "--output=policy"], check=True
     )
+
+
+def test_the_guides_agent_learns_what_cloning_would_not(tmp_path, monkeypatch):
+    (tmp_path / "my_agent.py").write_text(guide("python"))
+    monkeypatch.syspath_prepend(tmp_path)
+    mine = importlib.import_module("my_agent").Mine
+    rng, small = np.random.default_rng(0), {"actor_layers": (32,), "critic_layers": (32, 32)}
+    seen, actions = rng.uniform(-1, 1, (2, 2000, 1))
+    rewards = -((actions - 0.5 * seen)[:, 0] ** 2)  # The logged actions ignore the observation.
+    data = tf_offrl.Dataset.from_arrays(seen, actions, rewards, terminals=np.ones(2000))
+    rates = {"actor_learning_rate": 3e-3, "critic_learning_rate": 3e-3}
+    settings = mine(train_steps=1000, alpha=10, **small, **rates)
+    policy = tf_offrl.train(settings, data, "run").policy()
+    np.testing.assert_allclose(policy([[-0.8], [0.8]]), [[-0.4], [0.4]], atol=0.1)
+
+
+def test_the_references_signatures_are_current():
+    generator = runpy.run_path(str(PROJECT / "docs/signatures.py"))
+    page = (PROJECT / "docs/api.md").read_text()
+    assert page == generator["updated"](page), "Run: python docs/signatures.py"
+    assert "class Scalar:\n    def __init__(self, value: float)" in page
+
+
+def test_the_citation_is_of_this_release():
+    citation = (PROJECT / "CITATION.cff").read_text()
+    assert f"\nversion: {tf_offrl.__version__}\n" in citation

@@ -84,6 +84,7 @@ def _shifts(panel: Any, drifts: Sequence[Drift]) -> None:
     reach = 1.1 * max([1, *(abs(each.shift) for each in drifts)])
     panel.set(title="inputs, red if drifted", xlabel="move of the mean, in standard deviations")
     panel.set_xlim(-reach, reach)
+    panel.locator_params(axis="x", nbins=5)
     panel.invert_yaxis()
 
 

@@ -2,14 +2,41 @@
 
 import collections
 import dataclasses
+import fnmatch
 import hashlib
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.workflows.report.results import Result
 
 _Values = Callable[[Result], Mapping[str, Any]]
+
+
+def with_pooled_draws(
+    results: Sequence[Result], patterns: Sequence[str], *, namesakes: bool
+) -> list[Result]:
+    """Makes one task of the datasets that match a pattern, and of `namesakes`, which share a name.
+
+    Their environments still tell them apart.
+    """
+    pooled, unused = [], set(patterns)
+    for result in results:
+        names = [p for p in patterns if fnmatch.fnmatchcase(result.dataset, p)]
+        if result.settings and (names or namesakes):
+            unused -= set(names)
+            name = names[0] if names else result.dataset
+            draw = result.fingerprint or result.source
+            result = dataclasses.replace(
+                result, dataset=name, source=name, fingerprint=None, draw=draw
+            )
+        pooled.append(result)
+    if unused:
+        known = {result.dataset for result in results if result.settings}
+        hint = suggestion(min(unused), known)
+        raise InputError(f"--pool={min(unused)} matches no dataset. {hint}")
+    return pooled
 
 
 def with_labels(results: Sequence[Result]) -> list[Result]:
@@ -75,8 +102,8 @@ def _told_apart(results: list[Result]) -> list[Result]:
 def _repeats_a_seed(group: Sequence[Result]) -> bool:
     """A mere copy of a run is no repeat."""
     finished = [result for result in group if result.problem is None]
-    distinct = {(r.seed, json.dumps([r.details, r.curve[-1]])) for r in finished}
-    return len(distinct) > len({result.seed for result in finished})
+    distinct = {(r.identity, json.dumps([r.details, r.curve[-1]])) for r in finished}
+    return len(distinct) > len({result.identity for result in finished})
 
 
 def _groups(results: Sequence[Result], key: Callable[[Result], Hashable]) -> list[list[Result]]:

@@ -38,7 +38,7 @@ _DETAILS = {
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """`curve` holds the default policy's evaluations. `problem` says why a run has no result."""
+    """`curve` holds the reported policy's evaluations. `problem` says why a run has no result."""
 
     root_dir: Path
     dataset: str
@@ -55,6 +55,13 @@ class Result:
     fingerprint: str | None = None
     env_id: str | None = None
     env_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    evaluations: Sequence[Row] = ()
+    draw: str | None = None  # Which of the pooled datasets it was trained on.
+
+    @property
+    def identity(self) -> tuple[int | None, str | None]:
+        """Two runs of one row that share it are copies."""
+        return self.seed, self.draw
 
 
 def find_results(folders: Sequence[Path]) -> list[Result]:
@@ -95,7 +102,8 @@ def _read(root: Path) -> Result:
             return dataclasses.replace(unplaced, problem=reason or "not started")
         config = directory.read_config()
         experiment, data = config["Experiment"], info["dataset"] or {}
-        curve, spec = default_rows(read_rows(directory.evaluations)), info["env_spec"]
+        evaluations, spec = read_rows(directory.evaluations), info["env_spec"]
+        curve = default_rows(evaluations)
         env = json.loads(spec) if spec else {}
         source = data.get("source") or env.get("id") or "arrays"
         if info.get(OUTDATED):
@@ -124,6 +132,7 @@ def _read(root: Path) -> Result:
             fingerprint,
             env.get("id"),
             _env_options(env),
+            evaluations,
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         return dataclasses.replace(unplaced, problem=f"unreadable: {error}")

@@ -5,12 +5,21 @@ import dataclasses
 import io
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tabulate import tabulate
 
 from tf_offrl.base import console
 
-Cell = str | int | float | None
+
+class Spread(NamedTuple):
+    """Shown as mean ± deviation. In CSV it takes two columns."""
+
+    mean: float | None
+    std: float | None
+
+
+Cell = str | int | float | Spread | None
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -22,6 +31,7 @@ _LATEX = {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    "±": r"$\pm$",
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }
 
@@ -31,6 +41,12 @@ class Table:
     caption: str
     header: list[str]
     rows: list[list[Cell]]
+    decimals: int | None = None  # By default one, or more for a small number.
+
+    def texts(self, escape: Callable[[str], str]) -> list[list[str]]:
+        """The header, and then the rows."""
+        rows: list[list[Cell]] = [[*self.header], *self.rows]
+        return [[escape(_show(cell, self.decimals)) for cell in row] for row in rows]
 
     def is_text(self, column: int) -> bool:
         return any(isinstance(row[column], str) for row in self.rows)
@@ -43,22 +59,24 @@ def to_markdown(table: Table) -> str:
         return re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
     rule = ["---" if table.is_text(column) else "---:" for column in range(len(table.header))]
-    rows = [table.header, rule, *([_show(cell, escape) for cell in row] for row in table.rows)]
-    return f"{table.caption}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    header, *rows = table.texts(escape)
+    lines = (f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+    return f"{escape(_show(table.caption))}\n\n{''.join(lines)}"
 
 
 def to_latex(table: Table) -> str:
     def escape(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)
 
+    header, *rows = table.texts(escape)
     body = tabulate(
-        [[_show(cell, escape) for cell in row] for row in table.rows],
-        [escape(name) for name in table.header],
+        rows,
+        header,
         "latex_raw",
         colalign=["left" if table.is_text(i) else "right" for i in range(len(table.header))],
         disable_numparse=True,
     )
-    caption = rf"\caption{{{escape(table.caption)}}}"
+    caption = rf"\caption{{{escape(_show(table.caption))}}}"
     return "\n".join([r"\begin{table}", r"\centering", caption, body, r"\end{table}"]) + "\n"
 
 
@@ -68,19 +86,31 @@ def inert(cell: Cell) -> Cell:
 
 
 def to_csv(table: Table) -> str:
+    header: list[Cell] = []
+    for column, name in enumerate(table.header):
+        is_spread = any(isinstance(row[column], Spread) for row in table.rows)
+        header += [name, f"{name} std"] if is_spread else [name]
+    rows = [[part for cell in row for part in _parts(cell)] for row in table.rows]
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [table.header, *(map(inert, row) for row in table.rows)]
-    )
+    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in (header, *rows))
     return text.getvalue()
 
 
 FORMATS = {"markdown": (to_markdown, ".md"), "latex": (to_latex, ".tex"), "csv": (to_csv, ".csv")}
 
 
-def _show(cell: Cell, escape: Callable[[str], str]) -> str:
+def _parts(cell: Cell) -> tuple[Cell, ...]:
+    return cell if isinstance(cell, Spread) else (cell,)
+
+
+def _show(cell: Cell, decimals: int | None = None) -> str:
     if isinstance(cell, str):
-        return escape(" ".join(cell.split()))
+        return " ".join(cell.split())
+    if isinstance(cell, Spread):
+        mean = _show(cell.mean, decimals)
+        if cell.std is None:
+            return mean
+        return f"{mean} ± {_show(cell.std, 1 if abs(cell.mean or 0) >= 1 else None)}"
     if isinstance(cell, float):
-        return console.rounded(cell)
+        return console.rounded(cell) if decimals is None else f"{cell:.{decimals}f}"
     return "" if cell is None else f"{cell:,}"

@@ -1,152 +1,174 @@
-"""Tables and learning curves over many runs."""
+"""The tables of a report."""
 
 import collections
+import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
-from tf_offrl.evaluation.statistics import interquartile_mean
-from tf_offrl.plots.study import draw_study
-from tf_offrl.workflows.report.results import Result
-from tf_offrl.workflows.report.table_formats import Cell, Table
+from tf_offrl.evaluation import aggregates
+from tf_offrl.workflows.report.study import NORMALISED, RETURN, Study
+from tf_offrl.workflows.report.table_formats import Cell, Spread, Table
 
-_Groups = dict[tuple[str, str], list[Result]]
-
-
-def build_tables(results: Sequence[Result]) -> dict[str, Table]:
-    groups = _grouped(results)
-    return {
-        "scores": _scores(groups),
-        "overall": _overall(groups),
-        "problems": _problems(results),
-        "warnings": _warnings(results),
-    }
+_THE_DATA = "the data"
+_INTERVALS = (
+    "The 95% interval comes from a bootstrap that redraws runs within each dataset. It is left "
+    f"blank if a dataset has fewer than {aggregates.LEAST_RUNS} runs, or if every redraw agrees. "
+    "With few runs it is somewhat too narrow."
+)
+_NOTHING = Table("", [], [])
 
 
-def save_curves(path: Path, results: Sequence[Result]) -> None:
-    groups = {key: done for key, runs in _grouped(results).items() if (done := _finished(runs))}
-    curves = {key: [run.curve for run in runs] for key, runs in groups.items()}
-    logged = collections.defaultdict(list)
-    for run in results:
-        if run.data_return is not None:
-            logged[run.dataset].append(run.data_return)
-    if curves:
-        draw_study(path, curves, {name: float(np.median(some)) for name, some in logged.items()})
+def build_tables(study: Study) -> dict[str, Table]:
+    return {name: build(study) for name, build in TABLES.items()}
 
 
-def _grouped(results: Sequence[Result]) -> _Groups:
-    groups = collections.defaultdict(list)
-    for result in sorted(
-        results, key=lambda result: (result.dataset, result.agent, str(result.seed))
-    ):
-        groups[result.dataset, result.agent].append(result)
-    return groups
-
-
-def _finished(runs: Sequence[Result]) -> list[Result]:
-    """One run a seed: a copy of a run is not more evidence."""
-    return list({run.seed: run for run in runs if run.problem is None}.values())
-
-
-def _last(runs: Sequence[Result], name: str) -> list[float]:
-    values = [run.curve[-1][name] for run in _finished(runs)]
-    return [] if None in values else values
-
-
-def _mean_and_std(values: Sequence[float]) -> list[Cell]:
-    return [
+def _spread(values: Sequence[float]) -> Spread:
+    return Spread(
         float(np.mean(values)) if values else None,
         float(np.std(values, ddof=1)) if len(values) > 1 else None,
-    ]
-
-
-def _scores(groups: _Groups) -> Table:
-    rows: list[list[Cell]] = []
-    for (dataset, agent), runs in groups.items():
-        if not rows or rows[-1][0] != dataset:
-            rows += _data_row(
-                dataset, [run for key, some in groups.items() if key[0] == dataset for run in some]
-            )
-        done = _finished(runs)
-        updates = max((run.curve[-1]["step"] for run in done), default=None)
-        scores = [
-            *_mean_and_std(_last(runs, "return_mean")),
-            *_mean_and_std(_last(runs, "normalized_score")),
-        ]
-        rows.append(
-            [
-                dataset,
-                agent,
-                updates,
-                len(done),
-                sum(run.problem is not None for run in runs),
-                *scores,
-            ]
-        )
-    return Table(
-        "The default policy at the last checkpoint: the mean over seeds, and the sample standard "
-        "deviation between seeds. Missing runs failed or did not finish.",
-        [
-            "dataset",
-            "agent",
-            "updates",
-            "seeds",
-            "missing",
-            "return",
-            "return std",
-            "normalised",
-            "normalised std",
-        ],
-        rows,
     )
 
 
-def _data_row(dataset: str, runs: Sequence[Result]) -> list[list[Cell]]:
-    known = [run for run in runs if run.data_return is not None]
-    if not known:
-        return []
-    # Runs that keep a part of the data see slightly different returns.
-    value = float(np.median([run.data_return for run in known]))
-    low, high = known[0].references or (0, 0)
-    normalised = 100 * (value - low) / (high - low) if high != low else None
-    return [[dataset, "the data", None, None, None, value, None, normalised, None]]
-
-
-def _overall(groups: _Groups) -> Table:
+def _scores(study: Study) -> Table:
     rows: list[list[Cell]] = []
-    for agent in sorted({agent for _, agent in groups}):
-        tasks = [
-            _last(runs, "normalized_score") for (_, name), runs in groups.items() if name == agent
-        ]
-        if tasks := [scores for scores in tasks if scores]:
-            mean, *interval = interquartile_mean(tasks)
-            has_width = any(len(scores) > 1 for scores in tasks)
+    for dataset in study.datasets:
+        if (logged := study.data_score(dataset, RETURN)) is not None:
+            normalised = study.data_score(dataset, NORMALISED)
+            rows.append([dataset, _THE_DATA, *[None] * 3, logged, None, normalised, None, None])
+        for agent in (agent for agent in study.agents if (dataset, agent) in study.groups):
+            last = [run.curve[-1] for run in study.finished(dataset, agent)]
             rows.append(
                 [
+                    dataset,
                     agent,
-                    len(tasks),
-                    sum(map(len, tasks)),
-                    mean,
-                    *(interval if has_width else [None, None]),
+                    max((row["step"] for row in last), default=None),
+                    len(last),
+                    study.n_missing(dataset, agent),
+                    *_spread(study.scores(dataset, agent, RETURN)),
+                    *_spread(study.scores(dataset, agent, NORMALISED)),
+                    "; ".join(sorted({row["policy"] for row in last})),
                 ]
             )
+    counts = ["dataset", "agent", "updates", "seeds", "missing"]
     return Table(
-        "The interquartile mean of the normalised scores of all an agent's runs, with a 95% "
-        "interval from a bootstrap that redraws runs within each dataset. With few runs the "
-        "interval is too narrow.",
-        ["agent", "datasets", "runs", "IQM", "low", "high"],
+        "Scores at the last checkpoint: the mean over seeds, and the sample standard deviation "
+        "between seeds. Missing runs failed or did not finish.",
+        [*counts, "return", "return std", "normalised", "normalised std", "policy"],
         rows,
     )
 
 
-def _problems(results: Sequence[Result]) -> Table:
-    rows: list[list[Cell]] = [[str(run.root_dir), run.problem] for run in results if run.problem]
-    return Table("Runs with no result.", ["run", "why"], rows)
-
-
-def _warnings(results: Sequence[Result]) -> Table:
+def _comparison(study: Study) -> Table:
+    scored = [key for key in study.groups if study.finished(*key)]
+    if not scored:
+        return _NOTHING
+    agents = sorted({agent for _, agent in scored})
+    units = {dataset: study.unit(dataset) for dataset, _ in scored}
+    spreads = {
+        dataset: [_spread(study.scores(dataset, agent, unit)) for agent in agents]
+        for dataset, unit in units.items()
+    }
+    logged = [study.data_score(dataset, unit) for dataset, unit in units.items()]
     rows: list[list[Cell]] = [
-        [str(run.root_dir), step, text] for run in results for step, text in run.warnings
+        [dataset if unit == NORMALISED else f"{dataset} (return)", score, *spreads[dataset]]
+        for (dataset, unit), score in zip(units.items(), logged, strict=True)
     ]
-    return Table("What the agents warned of during training.", ["run", "step", "warning"], rows)
+    caption = (
+        "Normalised scores, unless marked as returns: the mean over seeds ± their sample standard "
+        "deviation. A single run has no deviation."
+    )
+    if len(rows) > 1 and RETURN not in units.values():
+        columns = zip(*spreads.values(), strict=True)
+        means = [Spread(_mean_of_all([each.mean for each in column]), None) for column in columns]
+        rows.append(["mean", _mean_of_all(logged), *means])
+        caption += " Only an agent that has every dataset has a mean over them."
+    return Table(caption, ["dataset", _THE_DATA, *agents], rows)
+
+
+def _mean_of_all(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if len(known) == len(values) else None
+
+
+def _overall(study: Study) -> Table:
+    if not (compared := study.comparison(normalised=True)):
+        return _NOTHING
+    estimates = {name: aggregates.interquartile_mean(x) for name, x in compared.scores.items()}
+    rows: list[list[Cell]] = [
+        [
+            agent,
+            len(compared.datasets),
+            sum(map(len, compared.scores[agent])),
+            *estimates[agent],
+            sum(study.n_missing(dataset, agent) for dataset in compared.datasets),
+        ]
+        for agent in sorted(estimates, key=lambda agent: -estimates[agent].value)
+    ]
+    return Table(
+        "The interquartile mean (IQM) of each agent's normalised scores, on the same datasets for "
+        f"all. {_INTERVALS} {compared.describe()}",
+        ["agent", "datasets", "runs", "IQM", "low", "high", "missing"],
+        rows,
+    )
+
+
+def _improvement(study: Study) -> Table:
+    if not (compared := study.comparison(normalised=False)):
+        return _NOTHING
+    pairs = []
+    for first, second in itertools.combinations(compared.scores, 2):
+        ours, theirs = compared.scores[first], compared.scores[second]
+        if (found := aggregates.probability_of_improvement(ours, theirs)).value >= 0.5:
+            pairs.append((first, second, found))
+        else:
+            pairs.append((second, first, aggregates.probability_of_improvement(theirs, ours)))
+    n_wins = collections.Counter(winner for winner, _, _ in pairs)
+    pairs.sort(key=lambda pair: (-n_wins[pair[0]], pair[0], -n_wins[pair[1]]))
+    return Table(
+        "The probability of improvement: that a run of the agent beats a run of its rival, on a "
+        f"dataset drawn at random. A tie counts as half. {_INTERVALS} {compared.describe()}",
+        ["agent", "rival", "probability", "low", "high"],
+        [[first, second, *found] for first, second, found in pairs],
+        decimals=2,
+    )
+
+
+def _profiles(study: Study) -> Table:
+    if not (compared := study.comparison(normalised=True)):
+        return _NOTHING
+    thresholds = np.array(MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(*compared.extent))
+    shares = [aggregates.profile(scores, thresholds).shares for scores in compared.scores.values()]
+    return Table(
+        "Performance profiles: the share of runs whose normalised score is above each threshold, "
+        f"with every dataset weighted equally. {compared.describe()}",
+        ["above", *compared.scores],
+        [
+            [int(bar) if bar.is_integer() else bar, *row]
+            for bar, *row in np.column_stack([thresholds, *shares]).tolist()
+        ],
+        decimals=2,
+    )
+
+
+def _problems(study: Study) -> Table:
+    found = {(str(run.root_dir), run.problem): None for run in study.results if run.problem}
+    return Table("Runs with no result.", ["run", "why"], [[*row] for row in found])
+
+
+def _warnings(study: Study) -> Table:
+    found = {(str(r.root_dir), *warning): None for r in study.results for warning in r.warnings}
+    caption = "What the agents warned of during training."
+    return Table(caption, ["run", "step", "warning"], [[*row] for row in found])
+
+
+TABLES = {
+    "scores": _scores,
+    "comparison": _comparison,
+    "overall": _overall,
+    "improvement": _improvement,
+    "profiles": _profiles,
+    "problems": _problems,
+    "warnings": _warnings,
+}

@@ -90,14 +90,27 @@ def kill_a_sweep_and_run_it_again(*flags):
     subprocess.run(sweep("killed"), check=True, timeout=PATIENCE)
 
 
-def the_same_on_two_ray_nodes(*flags):
+@contextlib.contextmanager
+def ray_cluster(n_nodes):
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
     try:
         cluster.add_node(num_cpus=1, include_dashboard=False, node_ip_address="127.0.0.1")
-        cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1")
-        kill_a_sweep_and_run_it_again(*flags, f"--ray_address={cluster.address}")
+        for _ in range(n_nodes - 1):
+            cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1")
+        yield f"--ray_address={cluster.address}"
     finally:
         cluster.shutdown()
+
+
+def the_same_on_two_ray_nodes(*flags):
+    with ray_cluster(2) as address:
+        kill_a_sweep_and_run_it_again(*flags, address)
+
+
+def sweep_on_ray_from_within(folder, *flags):
+    with ray_cluster(1) as address:
+        command = [sys.executable, RUN / "sweep.py", *flags, address]
+        subprocess.run(command, cwd=folder, check=True, timeout=PATIENCE)

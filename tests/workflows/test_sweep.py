@@ -142,3 +142,14 @@ def test_a_worker_runs_no_file_of_the_datasets_folder(cli, tmp_path, monkeypatch
     monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])  # As after `import my_agent`.
     cli("sweep", *TINY, "--dataset=.", "--root_dir=../study")
     assert not Path("ran").exists()
+
+
+@pytest.mark.slow
+def test_nor_does_a_worker_on_ray(tmp_path):
+    pytest.importorskip("ray")
+    Path("data").mkdir()
+    write_log("data/log.csv", -1)
+    Path("data/gin.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
+    flags = [*TINY, "--dataset=.", "--root_dir=../study"]
+    run_isolated(cluster_scenarios.sweep_on_ray_from_within, "data", *flags)
+    assert list(Path("study").glob("*/bc/seed0/eval.jsonl")) and not Path("ran").exists()

@@ -41,7 +41,7 @@ class Record:
     def of_run(cls, folder: Path) -> "Record":
         """`folder` is LOG/PRESET/seedN, as training_time.py leaves it."""
         run, minutes = Run(folder), json.loads((folder / MINUTES_FILE).read_text())
-        low, high = run.info.get("reference_scores") or (0, 100)
+        low, high = run.info.reference_scores or (0, 100)
 
         def score(value: float) -> float:
             return round(100 * (value - low) / (high - low), 2)
@@ -55,12 +55,13 @@ class Record:
             }
             for row in run.evaluations
         ]
-        data = run.info["dataset"]
+        data = run.info.dataset
+        assert data and data.source
         return cls(
             preset=folder.parent.name,
-            log=data["source"].removeprefix("regenerated/").removesuffix("-v0"),
+            log=data.source.removeprefix("regenerated/").removesuffix("-v0"),
             seed=run.experiment.seed,
-            data_score=score(data["return_mean"]),
+            data_score=score(data.return_mean),
             evaluations=evaluations,
             settings=_as_text(run.experiment),
         )

@@ -18,9 +18,12 @@ from worker import Workload, serve
 
 import tf_offrl
 from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.devices import compiled
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.data.episodes import Rows, to_dataset
+from tf_offrl.data.columns import Request
+from tf_offrl.data.formats.arrays import of_roles
+from tf_offrl.data.reading import settle
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.export import onnx, tflite
@@ -57,8 +60,9 @@ def random_dataset(
     n = n or {"FQF": 1_001_000, "QGPO": 1100}.get(type(settings).__name__, 100_100)
     actions = rng.integers(0, 4, n) if discrete else rng.uniform(-1, 1, (n, 6))
     observations, ends = rng.random((n, 8 if discrete else 17), "f4"), np.arange(n) % 1001 == 1000
-    rows = Rows(observations, actions, rng.normal(size=n), timeouts=ends)
-    return to_dataset(rows, "Random rows", streaming=streaming)
+    arrays = {"observation": observations, "action": actions, "reward": rng.normal(size=n)}
+    table = of_roles("Random rows", arrays | {"timeout": ends})
+    return settle.read(table.title, [lambda: [table]], Request(streaming=streaming))
 
 
 class Updates:
@@ -68,7 +72,7 @@ class Updates:
         dataset = random_dataset(settings, **data)
         task, strategy = describe_task(dataset, settings), tf.distribute.get_strategy()
         agent, store = (
-            settings.make_agent(task, 0),
+            make_agent(settings, task, 0),
             Store.of(dataset, task, streamed=dataset.on_disk),
         )
         self._learner = Learner(agent, store, strategy, seed=0, jit_compile=jit_compile)
@@ -106,7 +110,7 @@ def product_flops(hlo: str) -> int:
 
 def actor(settings: AgentSettings) -> UserPolicy:
     task = describe_task(random_dataset(settings), settings)
-    return UserPolicy(settings.make_agent(task, 0), task)
+    return UserPolicy(make_agent(settings, task, 0), task)
 
 
 def actions(settings: AgentSettings) -> Workload:

@@ -18,6 +18,7 @@ from gymnasium import spaces
 import tf_offrl
 from tf_offrl import Dataset
 from tf_offrl.core.batches import Transitions
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
@@ -207,7 +208,7 @@ def set_up(settings, dataset, *, strategy=None, jit_compile=True, seed=0, stream
     strategy, task = strategy or tf.distribute.get_strategy(), describe_task(dataset, settings)
     settings.check_task(task)
     with strategy.scope():
-        agent = settings.make_agent(task, seed)
+        agent = make_agent(settings, task, seed)
     with contextlib.nullcontext() if streamed else strategy.scope():
         store = Store.of(dataset, task, streamed=streamed)
     return Setup(agent, task, Learner(agent, store, strategy, seed=seed, jit_compile=jit_compile))

@@ -30,6 +30,8 @@ BY_DEFAULT = (
 )
 # A stored run keeps its own value of each: see tests/config/test_migrations.py.
 CHANGED_DEFAULTS = {"normalize_observations", "reward_tune", "critic_layer_norm", "alpha_threshold"}
+# Removed with an upgrade step in CHANGELOG.md, or never shown by the manual.
+RETIRED = {"rules", "init_from", "frames", "from_json", "to_json"}
 
 
 def promised(kind):
@@ -48,13 +50,20 @@ def test_python_names_and_their_parameters_stay(release, name):
         pytest.skip("needs the tf-agents extra")
     found = getattr(importlib.import_module(module), attribute)
     released = RELEASES[release]["python"][name]
-    assert not [member for member in released.get("members", ()) if not hasattr(found, member)]
+    assert not [
+        member
+        for member in released.get("members", ())
+        if not hasattr(found, member) and member not in RETIRED
+    ]
     if "parameters" not in released:
         return
     now = inspect.signature(found).parameters
     positional = [key for key, kind in released["parameters"] if kind == "POSITIONAL_OR_KEYWORD"]
+    positional = [key for key in positional if key not in RETIRED]
+    if attribute == "Dataset":  # The manual makes one only through functions.
+        return
     assert list(now)[: len(positional)] == positional
-    known = {key for key, _ in released["parameters"]}
+    known = {key for key, _ in released["parameters"]} - RETIRED
     assert known <= set(now)
     added = [now[key] for key in set(now) - known]
     assert not [p for p in added if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
@@ -69,8 +78,8 @@ def test_gin_names_and_their_defaults_stay(release, section):
         # Its discount valued the wrong thing, and these follow from that.
         corrected = ("discount", "train_steps", "critic_learning_rate", "update_rate")
         released = released | {name: defaults[name] for name in corrected}
-    kept = released.keys() - CHANGED_DEFAULTS
-    assert set(released) <= set(defaults)
+    kept = released.keys() - CHANGED_DEFAULTS - RETIRED
+    assert set(released) - RETIRED <= set(defaults)
     assert {n: json.loads(json.dumps(defaults[n])) for n in kept} == {n: released[n] for n in kept}
 
 

@@ -8,8 +8,10 @@ import tensorflow as tf
 
 from tf_offrl.base.tf_agents_import import import_tf_agents
 from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.data.columns import Request
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.formats import trajectories
+from tf_offrl.data.reading import settle
 from tf_offrl.envs.matching import require_same_spaces
 from tf_offrl.envs.py_environment import FromPyEnvironment
 from tf_offrl.evaluation.rollouts import Evaluator
@@ -49,9 +51,8 @@ def dataset_from_replay_buffer(buffer: Any, *, ignore_done: bool = False) -> Dat
     elif hasattr(buffer, "_np_state"):
         whole = tf.nest.map_structure(lambda rows: rows[:, : int(buffer.size)], whole)
     streams = trajectories.split_environments(whole, batch_axis=0)
-    return trajectories.from_streams(
-        streams, buffer.data_spec.action, "The replay buffer", ignore_done=ignore_done
-    )
+    table = trajectories.from_streams(streams, buffer.data_spec.action, "The replay buffer")
+    return settle.read(table.title, [lambda: [table]], Request(ignore_done=ignore_done))
 
 
 def evaluate(

@@ -17,6 +17,7 @@ from tf_offrl.config import gin_reader, stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core import units
 from tf_offrl.core.agent import Phase
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.random import Key
 from tf_offrl.core.updates.variables import named_variables
 from tf_offrl.core.user_policy import UserPolicy, evaluated_labels
@@ -37,8 +38,8 @@ class Dumper:
 
     def __init__(self, experiment: Experiment, dataset: Dataset, recipe: EnvRecipe | None) -> None:
         self.experiment, self.task = experiment, describe_task(dataset, experiment.agent)
-        self.info = run_setup._describe(experiment, self.task, dataset, recipe)
-        self.agent = experiment.agent.make_agent(self.task, experiment.seed)
+        self.info = dataclasses.asdict(run_setup.describe(experiment, self.task, dataset, recipe))
+        self.agent = make_agent(experiment.agent, self.task, experiment.seed)
         self.store = Store.of(dataset, self.task)
         self.state = {f"agent/{name}": v for name, v in named_variables(self.agent).items()}
         self.variables = self.state | {"seed": tf.Variable(experiment.seed, dtype=tf.int64)}
@@ -125,7 +126,7 @@ class Dumper:
         return self.module(act, *specs) | {"parameters": list(policy.parameters.values())}
 
     def _start(self, seed: int) -> dict[str, np.ndarray]:
-        variables = named_variables(self.experiment.agent.make_agent(self.task, seed))
+        variables = named_variables(make_agent(self.experiment.agent, self.task, seed))
         return {"seed": np.array(seed), **{f"agent/{n}": v.numpy() for n, v in variables.items()}}
 
 

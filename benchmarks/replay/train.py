@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 from job import Job, Module
 from stablehlo import as_function
@@ -100,7 +101,7 @@ def evaluation_row(step: int, label: str, returns: list[float], references: Any)
 
 def train(job: Job) -> tuple[Variables, list[list[dict[str, Any]]]]:
     """The last variables, and each seed's evaluations."""
-    experiment, task = job.config["Experiment"], Task.from_json(job.info["task"])
+    experiment, task = job.config["Experiment"], msgspec.convert(job.info["task"], Task)
     envs = [EnvRecipe(job.info["env_spec"]).make() for _ in range(experiment["n_eval_episodes"])]
     acts = {label: jax.jit(as_function(policy["text"])) for label, policy in job.policies.items()}
     stacked, shared = jax.device_put((job.stacked, job.shared))

@@ -1,7 +1,9 @@
-"""Logs in which no action changes any reward, so that no policy may be called better.
+"""Logs in which no candidate gains anything, so that none may be called better.
 
-Each is judged with a policy that was fitted to the noise of the other episodes, and with both
-extreme actions. Usage: python -m benchmarks.testbed.placebos [--seed 0] [INDEX ...]
+In the plain ones no action changes any reward. Each is judged with a policy that was fitted to the
+noise of the other episodes, and with both extreme actions. The rest are made to mislead.
+
+Usage: python -m benchmarks.testbed.placebos [--seed 0] [KIND ...]
 """
 
 import argparse
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import tf_offrl
+from benchmarks.testbed import misleading
 from tf_offrl.data import arrays, holdout
 
 
@@ -98,18 +101,24 @@ def rules(training: tf_offrl.Dataset) -> list[Callable[[np.ndarray], Any]]:
     return [greedy, lambda states: offered[0], lambda states: offered[-1]]
 
 
+def plain(index: int, seed: int) -> misleading.Rows:
+    training, held = holdout.split(make(SHAPES[index], 100 * seed + index), 0.4)
+    return tf_offrl.estimate(rules(training), held)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("indices", nargs="*", type=int, default=range(len(SHAPES)))
+    parser.add_argument("kinds", nargs="*", default=[*misleading.KINDS, "plain"])
     parser.add_argument("--seed", type=int, default=0)
-    options, n_fooled = parser.parse_args(), 0
-    for index in options.indices:
-        training, held = holdout.split(make(SHAPES[index], 100 * options.seed + index), 0.4)
-        rows = tf_offrl.estimate(rules(training), held)
-        n_fooled += any(row["verdict"] == "better" for row in rows)
-        found = [f"{r['verdict']} {r['gain_low']:+.3g}..{r['gain_high']:+.3g}" for r in rows]
-        print(index, SHAPES[index], *found, sep=" | ", flush=True)
-    print(f"{n_fooled} of {len(options.indices)} had a policy that was called better.")
+    options = parser.parse_args()
+    for kind in options.kinds:
+        if kind == "plain":
+            judged = [plain(index, options.seed) for index in range(len(SHAPES))]
+        else:
+            judge, n_logs = misleading.KINDS[kind]
+            judged = [judge(np.random.default_rng([options.seed, n])) for n in range(n_logs)]
+        n_fooled = sum(any(row["verdict"] == "better" for row in rows) for rows in judged)
+        print(f"{kind}: {n_fooled} of {len(judged)} logs had a policy called better.", flush=True)
 
 
 if __name__ == "__main__":

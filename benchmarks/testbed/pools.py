@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.testbed import tasks
+from benchmarks.testbed.ranking import regret, spearman
 from tf_offrl.base import files
 from tf_offrl.config import gin_reader
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
-from tf_offrl.evaluation.statistics import regret, spearman
 from tf_offrl.runs.run import Run
 from tf_offrl.workflows.selection import entrants, judged_data
 from tf_offrl.workflows.selection.ranking import Selection

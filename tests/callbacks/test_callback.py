@@ -47,7 +47,7 @@ def test_a_callback_stops_a_run_that_then_resumes_as_if_unbroken(cli, bc_run):
     assert b"Recorder" not in b"".join(contents("run").values())
     run = rl.train(bc_run.settings, "example/pendulum", "run", **options)
     name = "checkpoints/ckpt-30.data-00000-of-00001"
-    assert contents("run")[name] == contents(bc_run.root_dir)[name] and "stopped_at" not in run.info
+    assert contents("run")[name] == contents(bc_run.root_dir)[name] and run.info.stopped_at is None
 
 
 def test_stop_training_works_as_in_keras_and_is_reset_for_the_next_run():

@@ -51,7 +51,7 @@ def with_mlflow():
 def with_wandb():
     run = train_and_lengthen("Experiment.callbacks=[@WandB()]", "WandB.mode='offline'")
     logs = list(Path("wandb").glob("offline-run-*/run-*.wandb"))
-    assert {path.stem for path in logs} == {f"run-{run.info['run_id']}"}
+    assert {path.stem for path in logs} == {f"run-{run.info.run_id}"}
     written = b"".join(path.read_bytes() for path in logs)
     assert b"QRDQN.batch_size" in written and b"eval/greedy/return_mean" in written
     for row in run.metrics:

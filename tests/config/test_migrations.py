@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tf_offrl as rl
@@ -93,7 +94,8 @@ def test_every_released_preset_resumes_by_name(agent, file, values):
         section, setting = name.split(".")
         stored[section][setting] = value
     Path("config.json").write_text(json.dumps(stored))
-    Path("run.json").write_text('{"format_version": 1}')
+    info = json.loads((RUNS / "rebrac/run.json").read_text())
+    Path("run.json").write_text(json.dumps(info | {"first_train_steps": None}))
     resumed = resume.resolve_resumed(today, RunDirectory("."))
     assert resumed.agent == stored_config.from_json(stored, Path()).agent
 
@@ -113,3 +115,19 @@ def test_a_run_that_starts_from_a_released_one_keeps_its_units_and_networks():
         assert run.settings == parent.settings
     with pytest.raises(rl.InputError, match="IQL.normalize_observations cannot change"):
         rl.train(tiny(rl.IQL, normalize_observations=True), toy_dataset(), "other", **options)
+
+
+def test_a_released_run_goes_on_reading_its_table_as_it_did(cli):
+    """Its log has a hole, a time limit, a wild cell and copies, which a new run would all mend."""
+    shutil.copytree(PROJECT / "tests/stored/format_1/misread", ".", dirs_exist_ok=True)
+    with pytest.raises(rl.InputError, match="-9999"):
+        rl.load_dataset("log.csv")
+    today = rl.load_dataset("log.csv", columns=rl.TableColumns(keep_extremes=True))
+    assert not today.terminated.any() and today.n_episodes == 6
+    cli("predict", "--root_dir=run", "--dataset=log.csv", "--output=now.csv")
+    now, then = (np.genfromtxt(name, delimiter=",", names=True) for name in ("now.csv", "then.csv"))
+    np.testing.assert_allclose(now["policy_action"], then["policy_action"], rtol=1e-5)
+    flags = ("--gin_file=run/config.gin", "--root_dir=run", "--dataset=log.csv")
+    assert "Resuming" in cli("train_offline", *flags, "--total_train_steps=4").err
+    agent = dataclasses.replace(rl.Run("run").settings, train_steps=6)
+    assert rl.train(agent, today, "run", holdout=0.4, jit_compile=False).steps[-1] == 6

@@ -12,6 +12,7 @@ import tf_offrl as rl
 from tests.support import PROJECT, close, plain_task, set_up, toy_dataset
 from tf_offrl import custom
 from tf_offrl.core import agent_checks
+from tf_offrl.core.building import make_agent
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -172,13 +173,12 @@ def test_a_discount_that_never_reaches_the_batches_is_pointed_out(capsys):
     assert "batch.bootstrap is 1" in capsys.readouterr().err
 
 
-def test_a_subclass_keeps_its_own_meaning_for_a_name_that_came_later():
+def test_a_subclass_may_give_a_shared_setting_another_default():
     @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Earlier(Mine):
-        frame_stack: int = custom.setting(3, "Handled by the agent itself.")
-        encoder: str = custom.setting("mlp", "Which of the agent's own.")
+    class Stacked(Mine):
+        frame_stack: int = custom.setting(3, "It needs to see speeds.")
 
-    assert start(Plain, base=Earlier).train().agent.history_.frames == 1
+    assert start(Plain, base=Stacked).agent.run_options.history.frames == 3
 
 
 def test_awac_uses_only_public_names_and_the_reference_lists_them_all():
@@ -205,5 +205,5 @@ def test_our_layers_are_ordinary_keras_layers(tmp_path, capsys):
     assert (model(images) > before).numpy().all()
     close(keras.saving.load_model("model.keras")(images), model(images))
     settings = rl.TD3BC(critic_layers=(4,), critic_layer_norm=False)
-    settings.make_agent(plain_task(), 0).critics.summary()
+    make_agent(settings, plain_task(), 0).critics.summary()
     assert capsys.readouterr().out.split()[-1] == "34"

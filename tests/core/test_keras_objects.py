@@ -16,6 +16,7 @@ from tests.support import PROJECT, close, plain_task, set_up, toy_dataset
 from tests.tiny_agents import case, tiny
 from tf_offrl.config import gin_reader, stored_config
 from tf_offrl.core import units
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.task import Normalization
 from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.data.statistics import describe_task
@@ -53,7 +54,7 @@ def final_bytes(root_dir):
 
 
 def encoder_weights(settings, seed=0, dataset=None):
-    agent = settings.make_agent(describe_task(dataset or toy_dataset(), settings), seed)
+    agent = make_agent(settings, describe_task(dataset or toy_dataset(), settings), seed)
     return [n.encoder.get_weights() for n in (agent.actor.mlp, agent.critics, agent.target_critics)]
 
 
@@ -199,7 +200,7 @@ def test_a_users_class_is_imported_only_with_consent(cli, tmp_path, monkeypatch)
 @pytest.mark.filterwarnings("ignore:The object being serialized")
 def test_what_cannot_work_is_refused_by_name(chosen, message):
     with pytest.raises(rl.InputError, match=message):
-        tiny(rl.TD3BC, **chosen()).make_agent(plain_task(3), 0)
+        make_agent(tiny(rl.TD3BC, **chosen()), plain_task(3), 0)
 
 
 @pytest.mark.parametrize(
@@ -218,7 +219,7 @@ def test_what_cannot_work_is_refused_by_name(chosen, message):
     ],
 )
 def test_the_most_particular_learning_rate_wins(chosen, rates):
-    agent = tiny(rl.TD3BC, **chosen()).make_agent(plain_task(), 0)
+    agent = make_agent(tiny(rl.TD3BC, **chosen()), plain_task(), 0)
     close(
         [agent.actor_optimizer.learning_rate(), agent.critic_optimizer.learning_rate()], rates, 1e-7
     )
@@ -237,7 +238,7 @@ def test_adamws_decay_is_a_setting_and_is_announced(capsys):
 
 def test_clipping_and_accumulation():
     sgd = optimizers.SGD(1.0, global_clipnorm=2.0, gradient_accumulation_steps=2)
-    agent = tiny(rl.BC, alpha_optimizer=sgd).make_agent(plain_task(), 0)
+    agent = make_agent(tiny(rl.BC, alpha_optimizer=sgd), plain_task(), 0)
     values = []
     for slope in (0.5, 1.5, 30, 50):
         minimize(agent.entropy_optimizer, lambda slope=slope: (slope * agent.alpha_entropy(), {}))
@@ -288,4 +289,6 @@ def test_an_encoder_gets_scaled_images_with_channels_last(model, features):
     task = dataclasses.replace(setup.task, normalization=Normalization())
     camera = np.repeat([51.0, 255.0], 64)
     seen = units.observation_to_agent(task, tf.constant([[*camera, 7, 8, 9]]))
-    close(setup.agent.critics.encoder(setup.agent.history_.join(task, [seen])), [features])
+    close(
+        setup.agent.critics.encoder(setup.agent.run_options.history.join(task, [seen])), [features]
+    )

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tf_offrl import TableColumns, load_dataset
+from tf_offrl.config.experiment import Experiment
 from tf_offrl.data.summary import find_warnings
+from tf_offrl.runs.sources import load_data
 
 ACTIONS = [0.25, 0.5, -0.25, 0.75, 0.5]
 LEVELS = np.cumsum([0, *ACTIONS])
@@ -43,7 +45,7 @@ def write(path, rows):
     return path
 
 
-def load(source, **columns):
+def load(source, reading=None, **columns):
     """`source` may be rows, or a list of them for each file of a folder."""
     if isinstance(source, list) and isinstance(source[0], list):
         folder = Path(tempfile.mkdtemp(dir="."))
@@ -52,6 +54,8 @@ def load(source, **columns):
         source = folder
     elif isinstance(source, list):
         source = write("log.csv", source)
+    if reading:
+        return load_data(Experiment(dataset=str(source)), reading=reading)
     return load_dataset(source, columns=TableColumns(**columns))
 
 

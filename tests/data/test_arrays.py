@@ -62,7 +62,7 @@ def test_values_that_are_not_finite_are_placed(name, value):
         ({"observations": [[1], [1, 2]] * 3}, "rows of different sizes"),
         ({"observations": list("abcdef")}, "must be numbers"),
         ({"observations": []}, "is empty"),
-        ({"terminals": STEPS}, "terminals, row 2: 2.0 is not 0 or 1"),
+        ({"terminals": STEPS}, "terminals, row 2: .2.0. is not true or false"),
         ({"timeouts": np.ones(6)}, "no transition is usable"),
         ({"action_space": spaces.Discrete(2)}, "is not among the 2 choices"),
         ({"action_space": spaces.Box(-1, 1, (2,))}, "an action has 1 numbers"),
@@ -80,9 +80,9 @@ def test_actions_that_do_not_fit_their_bounds_are_flagged(bound, message):
 
 
 def test_unmarked_resets_and_runs_of_end_flags_are_flagged():
-    walk, ones = np.arange(3000.0) % 1000, np.ones(3000)
+    walk = np.arange(3000.0) % 1000
     assert "jump in 2 steps" in find_warnings(Dataset.from_arrays(walk, walk, walk))[0]
-    assert "have one step" in find_warnings(Dataset.from_arrays(ones, walk, walk, walk > 900))[0]
+    assert "have one step" in find_warnings(Dataset.from_arrays(walk, walk, walk, walk > 900))[0]
 
 
 def test_subsampling_draws_whole_episodes_at_random():

@@ -65,9 +65,10 @@ def test_episodes_that_ran_side_by_side(key, more):
     assert load(rows).returns.tolist() == [5, 10, 15]
 
 
-def test_an_ignored_id_is_mentioned_and_keys_may_be_compound():
+def test_an_ignored_id_is_asked_about_and_keys_may_be_compound():
     rows = [row for e in range(4) for row in episode(e, unit=e % 2, day=e // 2)]
-    assert 'column "unit" looks like an id' in warned(load(rows, episode="day"))
+    with pytest.raises(InputError, match='"unit" changes where the observation jumps'):
+        load(rows, episode="day")
     dataset = load(rows, episode=["unit", "day"])
     assert dataset.returns.tolist() == [5, 15, 10, 20] and not warned(dataset)
 
@@ -75,8 +76,9 @@ def test_an_ignored_id_is_mentioned_and_keys_may_be_compound():
 def test_a_pause_is_named_and_max_gap_cuts_there():
     times = [[f"2026-0{month}-01 00:{5 * t:02}" for t in range(5)] for month in (1, 3)]
     rows = episode(0, timestamp=times[0]) + episode(1, timestamp=times[1])
-    assert "58 days, 23:40:00, before log.csv, line 7" in warned(load(rows))
-    assert counts(load(rows, max_gap="10min")) == (2, 8, 7.5)
+    assert "58 days, 23:40:00, before log.csv, line 7" in " ".join(load(rows).notes)
+    assert counts(load(rows)) == counts(load(rows, max_gap="10min")) == (2, 8, 7.5)
+    assert load(rows, max_gap="60d").n_episodes == 1
     with pytest.raises(InputError, match="max_gap must be"):
         load(rows, max_gap="ten minutes")
 

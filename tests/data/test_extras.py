@@ -28,7 +28,7 @@ def test_masks_and_propensities_follow_their_steps():
         ({"actions": [0, 1, 1, 0, 0]}, "row 3: the action 0 was taken, but its own action mask"),
         ({"action_mask": [*MASK[:4], [0] * 4]}, "row 3: the action mask that follows allows noth"),
         ({"action_mask": MASK * 2}, "row 0: an action mask may hold only 0 and 1"),
-        ({"actions": np.full(5, 0.5)}, "needs one for each choice"),
+        ({"actions": np.full(5, 0.5)}, "its actions are amounts"),
         ({"propensity": [1, 1, 0, 1, 1]}, "row 2: the propensity 0 is not"),
         ({"propensity": [1, 1.5, 1, 1, 1]}, "row 1: the propensity 1.5 is not"),
     ],

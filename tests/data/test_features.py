@@ -83,7 +83,8 @@ def test_readings_are_held_within_an_episode_only():
     assert "1 rows were dropped" in warned(dataset) and "line 7" in warned(dataset)
     with pytest.raises(InputError, match='"Bad" is not a number'):
         load(rows, missing=[-999], fill="hold")
-    assert "missing=[-999]" in warned(load(episode(0, obs=[1, -999, 3, 4, 5])))
+    with pytest.raises(InputError, match=r"missing=\[-999\]"):
+        load(episode(0, obs=[1, -999, 3, 4, 5]))
 
 
 @pytest.mark.parametrize(

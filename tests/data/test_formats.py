@@ -48,15 +48,15 @@ ARRAYS = {
 def test_npz_and_flat_hdf5_share_their_layouts(layout):
     np.savez("log.npz", **ARRAYS[layout])
     for path in ("log.npz", write_hdf5("log.h5", ARRAYS[layout])):
-        assert load(path).fingerprint == TERMINATED
+        assert load(path, scaled_actions=False).fingerprint == TERMINATED
 
 
 def test_flat_hdf5_says_what_it_ignored_and_takes_a_mapping():
     path = write_hdf5(
         "log.h5", {"x": OBSERVATIONS, "u": ACTIONS, "rewards": REWARDS, "reset": LAST}
     )
-    said = warned(load(path, observation="x", action="u"))
-    assert "read as one episode" in said and "end flags: reset" in said
+    with pytest.raises(InputError, match='"reset" changes where the observation jumps'):
+        load(path, observation="x", action="u")
     assert counts(load(path, observation="x", action="u", timeout="reset")) == (3, 12, 10)
 
 
@@ -69,7 +69,7 @@ def test_a_reset_is_not_a_next_observation():
 def test_a_replay_buffers_time_limits_and_unused_slots():
     stored = LOG | {"dones": LAST, "timeouts": np.arange(15) == 14}
     np.savez("log.npz", **{k: np.concatenate([v, 0 * v])[:, None] for k, v in stored.items()})
-    dataset = load("log.npz")
+    dataset = load("log.npz", scaled_actions=False)
     assert counts(dataset) == (3, 15, 10) and dataset.terminated.tolist() == [True, True, False]
 
 
@@ -129,7 +129,7 @@ def test_rllib_batches_are_read_unless_pickled(tmp_path):
         for rows in (slice(1), slice(1, 8), slice(8, 15))
     ]
     (tmp_path / "out.json").write_text("\n".join(map(json.dumps, batches)))
-    assert load("out.json").fingerprint == TERMINATED
+    assert load("out.json", scaled_actions=False).fingerprint == TERMINATED
     (tmp_path / "out.json").write_text(json.dumps(batches[1] | {"obs": "BCJNGGhA"}))
     with pytest.raises(InputError, match="RLlib compressed the column obs with pickle"):
         load("out.json")
@@ -221,7 +221,7 @@ def test_minari_text_is_left_out_and_its_infos_are_read(tmp_path, storage):
     np.testing.assert_equal(dataset.extras["propensity"][:5], np.arange(1, 6) / 8)
     minari_writer.write(dataset, f"tests/infos_{storage}-v0", "")
     np.testing.assert_equal(dict(load(f"tests/infos_{storage}-v0").extras), dict(dataset.extras))
-    assert not load(tmp_path, rules="1.0").extras
+    assert not load(tmp_path, action_mask="", propensity="").extras
 
 
 def test_a_short_minari_episode_can_be_dropped_or_kept(tmp_path):

@@ -60,10 +60,44 @@ def test_too_little_data_is_refused():
         holdout.split(numbered([5], terminates=True), 0.2)
 
 
+def bandit(seed, n_contexts, n=2000):
+    """With no `n_contexts`, each row has its own."""
+    rng = np.random.default_rng(seed)
+    seen = rng.integers(n_contexts, size=n) if n_contexts else rng.normal(size=n)
+    return rl.Dataset.from_arrays(seen, *rng.integers(2, size=(2, n)), np.ones(n))
+
+
+@pytest.mark.parametrize("n_contexts", [0, 3, 30, 300, 3000])
+def test_the_same_rows_are_noticed_in_any_order_and_a_fresh_log_is_not(n_contexts):
+    whole = bandit(0, n_contexts)
+    sketches = overlap.sketches(overlap.remembering(holdout.split(whole, 0.3)[0], whole))
+    assert overlap.repeats(whole.select(np.arange(2000)[::-1]), sketches)
+    assert overlap.repeats(whole.select(np.arange(900)), sketches)
+    assert not any(overlap.repeats(bandit(seed, n_contexts), sketches) for seed in range(1, 30))
+
+
+@pytest.mark.parametrize(("n_contexts", "shuffled"), [(0, False), (0, True), (3, False)])
+def test_copies_fall_on_one_side(n_contexts, shuffled):
+    rows = np.random.default_rng(0).permutation(4000) if shuffled else np.arange(4000)
+    group = holdout.groups(bandit(0, n_contexts).select(rows % 2000))[rows.argsort()]
+    assert (group[:2000] == group[2000:]).all() and group.max() > 1990
+
+
+def test_rows_that_are_equal_by_chance_stay_apart():
+    assert holdout.groups(bandit(0, 3)).max() == 1999
+
+
+def test_a_plants_overlapping_exports_fall_on_one_side():
+    twice = numbered([3000]).stretches(np.array([0, 1130]), np.array([2000, 1870]))
+    kept, held = holdout.split(twice, 0.3)
+    assert not set(kept.rewards) & set(held.rewards)
+    assert kept.n_transitions + held.n_transitions == 3870
+
+
 def test_repeated_steps_are_noticed_whatever_their_rewards():
     kept, held = holdout.split(whole := numbered([100] * 40, terminates=True), 0.5)
-    sketch = overlap.sketch(kept)
-    assert not overlap.repeats(held, sketch) and not overlap.repeats(numbered([3]), sketch)
+    sketch = overlap.sketches(kept)
+    assert not overlap.repeats(held, sketch) and not overlap.repeats(held.select([0]), sketch)
     assert overlap.repeats(dataclasses.replace(whole, rewards=0 * whole.rewards), sketch)
     assert overlap.repeats(kept.select([1, 2, 3, 4]), sketch)
 
@@ -71,10 +105,10 @@ def test_repeated_steps_are_noticed_whatever_their_rewards():
 @pytest.mark.parametrize("n_entries", [2, 50, 128])
 def test_a_sketch_is_the_same_whatever_the_size_of_the_blocks(monkeypatch, n_entries):
     log = numbered([40, 1, 33, 20], terminates=True)
-    at_once = overlap.sketch(log)
-    assert len(at_once) == log.n_transitions - 31
+    at_once = overlap.sketches(log)
+    assert len(at_once[1].hashes) == log.n_transitions - 31
     monkeypatch.setattr(arrays, "_BLOCK_ENTRIES", n_entries)
-    assert overlap.sketch(log) == at_once
+    assert overlap.sketches(log) == at_once
 
 
 @pytest.mark.parametrize(("n_shown", "helps"), [(2, False), (1, True)])

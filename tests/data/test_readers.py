@@ -229,7 +229,7 @@ def test_our_writer_keeps_frames_and_labels_exactly():
     [
         (np.zeros((3, 2)), "has 3 rows, but 3 actions need 4"),
         (np.zeros((4, 5)), "rows of shape"),
-        (np.full((4, 2), np.nan), "episode 0: observations, row 0"),
+        (np.full((4, 2), np.nan), "observations, episode 0, row 0"),
     ],
 )
 def test_what_minaris_writer_lets_through_is_caught(tmp_path, observations, message):

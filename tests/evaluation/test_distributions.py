@@ -20,7 +20,7 @@ def user_policy(settings, dataset, label=None):
 @pytest.mark.parametrize("name", ["bc", "bear", "cql", "iql"])
 def test_a_density_is_in_the_users_units(name):
     chosen = user_policy(*case(name)[:2], "main")
-    policy, seen = LoadedPolicy(chosen), np.float32([[0.1, 0.2, 0.3]] * 2)
+    policy, seen = LoadedPolicy(chosen), np.float32([chosen.task.observation_statistics.mean] * 2)
     one, many = policy.distribution(seen[0]), policy.distribution(seen)
     assert isinstance(one, tfp().distributions.Distribution)
     assert (one.batch_shape, many.batch_shape, one.event_shape) == ([], [2], [2])

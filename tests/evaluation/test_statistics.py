@@ -1,7 +1,7 @@
 import numpy as np
 
+from benchmarks.testbed.ranking import regret, spearman
 from tests.support import close
-from tf_offrl.evaluation.statistics import regret, spearman
 
 
 def test_judging_a_ranking():

@@ -56,7 +56,7 @@ def walks(with_last_observation):
 def test_it_learns_a_plant_and_its_endings(with_last_observation):
     settings = tf_offrl.BC(frame_stack=2, stack_actions=True)
     setup = set_up(settings, walks(with_last_observation))
-    history, (batch,) = setup.agent.history_, setup.learner._in_order()
+    history, (batch,) = setup.agent.run_options.history, setup.learner._in_order()
     model = Dynamics(history.seen_task(setup.task), np.random.default_rng(0), 2, (32,), history)
     model.scan_data(lambda: iter([batch]))
     assert model.sees_outcome.numpy() == with_last_observation

@@ -52,7 +52,9 @@ def test_next_actions_never_come_from_the_next_episode():
 
 def test_training_and_acting_stack_frames_alike():
     store = store_of([0] * 6, [0, 1, 0, 0, 0, 0])
-    batch = TransitionSampler(store, TransitionRequest(4, frames=3)).gather(tf.range(2, 6))
+    batch = TransitionSampler(store, TransitionRequest(4), history=History(3)).gather(
+        tf.range(2, 6)
+    )
     expected = [[3, 3, 3], [3, 3, 4], [3, 4, 5], [4, 5, 6]]
     close(batch.observation, expected)
     close(batch.next_observation[:-1], expected[1:])
@@ -127,7 +129,7 @@ def test_a_full_replay_buffer_holds_only_its_newest_true_transitions(lengths):
         ({"reward_tune": "return_range"}, [250, 750, 0, 0]),
         ({"reward_tune": "standardize"}, [0, 2 / 1.5**0.5, -1 / 1.5**0.5, -1 / 1.5**0.5]),
         ({"reward_tune": "minus_one"}, [0, 2, -1, -1]),
-        ({"reward_tune": "affine", "reward_shift": 0.5, "reward_scale": 4}, [2, 10, -2, -2]),
+        ({"reward_tune": "none", "reward_shift": 0.5, "reward_scale": 4}, [2, 10, -2, -2]),
         ({"reward_tune": "mean_abs", "reward_scale": 2}, [2, 6, 0, 0]),
         ({"reward_tune": "clip"}, [1, 1, 0, 0]),
     ],
@@ -137,4 +139,4 @@ def test_reward_tuning_and_standardised_observations(chosen, expected):
     task = describe_task(dataset, rl.BC(normalize_observations=True, **chosen))
     batch = TransitionSampler(Store.of(dataset, task), TransitionRequest(4)).gather(tf.range(4))
     close(batch.reward, expected)
-    close(batch.observation[:, 0], (np.arange(1, 5) - 2.5) / (1.25**0.5 + 1e-3))
+    close(batch.observation[:, 0], (np.arange(1, 5) - 2.5) / 1.25**0.5)

@@ -8,7 +8,7 @@ import pytest
 import tf_offrl as rl
 from benchmarks.testbed import plant
 from tests.support import toy_dataset
-from tf_offrl.evaluation.off_policy.intervals import Members
+from tf_offrl.data import holdout
 from tf_offrl.workflows.improve import decision, ladder
 
 SHORT = [f"{name}.train_steps=300" for name in ("BC", "DiscreteIQL", "DiscreteBCQ", "QRDQN")]
@@ -54,13 +54,6 @@ def test_the_fallback_is_the_clone_with_the_best_worst_case():
     assert decision._best_clone(choosing, clones) is runaway
 
 
-def test_the_models_may_agree_on_a_gain_whose_interval_holds_zero():
-    members, gains = Members(n_blocks=50, slack=0.1), np.array([2.5, 2.4, 2.3, 1.1, -0.6])
-    assert members.interval(gains).low < 0 and members.agree_on_a_gain(gains)
-    assert not members.agree_on_a_gain(gains - 1)
-    assert not members.agree_on_a_gain(np.full(5, 0.05))  # No more than the bias that they share.
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -85,28 +78,53 @@ def test_someone_elses_files_are_left_alone(name):
     assert Path("out", name).read_text() == "{}"
 
 
-@pytest.mark.slow
-def test_a_real_gain_is_found_and_the_folder_opens_as_its_run(cli):
-    result = rl.improve(decisions(True), "out", gin_bindings=SHORT)
-    assert result["verdict"] == "better" and result["gain_low"] < 0.5 < result["gain_high"] + 0.02
+@pytest.mark.learning
+def test_a_real_gain_is_exported_and_more_minutes_try_the_rest():
+    # In so little time, only the middle of the ladder is trained.
+    options = {"gin_bindings": ["BC.train_steps=20", "FQE.n_members=2"]}
+    result = rl.improve(decisions(True), "out", minutes=0.2, **options)
+    assert (result["verdict"], result["next"]) == ("better", "deploy")
+    assert result["gain_low"] < 0.5 < result["gain_high"] + 0.02
+    assert "if nothing unlogged swayed the actions" in result["summary"][0]
     assert list(rl.load_policy("out")(np.array([[-1.0], [1.0]]))) == [0, 1]
     assert rl.Run("out").steps == [result["step"]] and result["agent"] != "BC"
-    assert "is better than the logging policy" in Path(result["report"]).read_text()
-    assert json.loads(Path(result["export"], "policy.json").read_text())["step"] == result["step"]
-    assert rl.improve(decisions(True), "out", gin_bindings=SHORT) == result
+    page, described = (Path(p).read_text() for p in (result["report"], "out/policy/policy.json"))
+    assert "is better than the logging policy" in page
+    assert json.loads(described)["verdict"] == "better" and result["export"] == "out/policy"
+    assert len(result["untried"]) == 3 and ", ".join(result["untried"]) in page
+    assert rl.improve(decisions(True), "out", minutes=0.2, **options) == result
     with pytest.raises(rl.InputError, match="begun with another dataset"):
-        rl.improve(decisions(False), "out", gin_bindings=SHORT)
+        rl.improve(decisions(False), "out", **options)
+    assert len(rl.improve(decisions(True), "out", minutes=0.3, **options)["untried"]) == 2
 
 
 @pytest.mark.slow
-def test_with_nothing_to_gain_the_answer_is_the_clone_and_next_month_the_deployed_run():
+def test_with_nothing_to_gain_nothing_is_exported_and_next_month_the_deployed_run_is_kept():
     first = rl.improve(decisions(False), "out", gin_bindings=SHORT)
-    assert first["agent"] == "BC" and first["verdict"] != "better"
-    assert "Nothing clearly beats" in first["summary"][1]
-    second = rl.improve(decisions(False, seed=1), "next", init_from="out", gin_bindings=SHORT)
-    assert (second["root_dir"], second["gain"]) == ("out", 0)
+    assert first["verdict"] != "better" and first["summary"][0].startswith("Keep your present")
+    assert first["export"] is None and not Path("out/policy").exists() and not first["untried"]
+    assert (first["agent"] == "BC") == (first["next"] == "keep")
     options = {"init_from": "out", "gin_bindings": SHORT, "overwrite": True}
+    second = rl.improve(decisions(True, seed=1), "next", **options)
+    assert json.loads(Path("next/policy/policy.json").read_text())["agent"] == second["agent"]
     Path("next/policy/notes.txt").write_text("mine")
-    third = rl.improve(decisions(True, seed=1), "next", **options)
-    assert third["verdict"] == "better" and Path("next/policy/notes.txt").read_text() == "mine"
-    assert json.loads(Path("next/policy/policy.json").read_text())["agent"] == third["agent"]
+    third = rl.improve(decisions(False, seed=1), "next", **options)
+    assert third["export"] is None and third["summary"][0].startswith("Keep the deployed policy")
+    assert [path.name for path in Path("next/policy").iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.slow
+def test_a_log_that_grows_meanwhile_is_trained_on_as_it_was_read(monkeypatch):
+    rows = [f"{n // 5},{n * 7 % 11},{n * n % 3},{n % 2}\n" for n in range(2000)]
+    Path("log.csv").write_text("episode,obs,action,reward\n" + "".join(rows[:1000]))
+    expected = holdout.split(rl.load_dataset("log.csv"), 0.3)[0].fingerprint
+    rungs_for = ladder.rungs_for
+
+    def growing(*arguments):
+        Path("log.csv").write_text("episode,obs,action,reward\n" + "".join(rows))
+        return rungs_for(*arguments)[:2]
+
+    monkeypatch.setattr(ladder, "rungs_for", growing)
+    rl.improve("log.csv", "out", gin_bindings=[*SHORT, "Judging.effort=0.05"])
+    runs = [rl.Run(path) for path in Path("out/candidates").glob("*/seed0")]
+    assert [run.info.dataset.fingerprint for run in runs] == [expected] * 2

@@ -57,17 +57,28 @@ def test_every_logged_row_gets_an_action_and_drift_is_named(cli, plant):
     assert "has been changed since" in cli(*flags, status=2).err
 
 
-@pytest.mark.parametrize(
-    ("log", "message"),
-    [
-        (month(1).drop(columns="obs_sun"), r"lacks \['obs_sun'\]"),
-        (month(1).assign(obs_rain=0), r"adds \['obs_rain'\]"),
-    ],
-)
-def test_other_columns_are_named(plant, log, message, tmp_path):
-    with pytest.raises(rl.InputError, match=message):
-        predict(plant, log, Path("a.csv"))
+def test_a_missing_column_is_named_and_a_new_one_is_passed_over(plant, tmp_path):
+    with pytest.raises(rl.InputError, match=r"lacks \['obs_sun'\]"):
+        predict(plant, month(1).drop(columns="obs_sun"), Path("a.csv"))
     assert not list(tmp_path.iterdir())
+    assert predict(plant, month(1).assign(obs_rain=0), Path("a.csv"))["valid"] == 1
+
+
+def test_rows_need_no_logged_action_and_decisions_no_context(cli):
+    rng = np.random.default_rng(0)
+    ads = {
+        "seg": rng.choice(list("abc"), 60),
+        "action": rng.integers(1, 5, 60),
+        "cost": rng.random(60),
+    }
+    Path("new.csv").write_text("id,seg\nx,a\ny,b\nz,c\n")
+    for name, observation in (("segments", ["seg"]), ("none", [])):
+        columns = rl.TableColumns(observation=observation, reward_formula="-cost", one_step=True)
+        agent = rl.BC(train_steps=1, actor_layers=(8,), batch_size=4)
+        run = rl.train(agent, rl.load_dataset(ads, columns=columns), name, jit_compile=False)
+        cli("predict", f"--root_dir={name}", "--dataset=new.csv", f"--output={name}.csv")
+        expected = run.policy()(pd.DataFrame({"seg": list("abc")}))
+        assert pd.read_csv(f"{name}.csv")["policy_action"].tolist() == expected.tolist()
 
 
 def test_a_bad_cell_costs_only_its_own_row(cli, plant):

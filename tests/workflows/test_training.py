@@ -52,12 +52,7 @@ def test_the_quick_start_beats_its_data_and_survives_kill_9(cli, tmp_path):
     assert killed.evaluations == unbroken.evaluations and len(killed.metrics) == len(
         unbroken.metrics
     )
-    assert (
-        unbroken.evaluations[-2]["return_mean"]
-        > -300
-        > -900
-        > unbroken.info["dataset"]["return_mean"]
-    )
+    assert unbroken.evaluations[-2]["return_mean"] > -300 > -900 > unbroken.info.dataset.return_mean
 
 
 def test_primal_brac_takes_its_behaviour_from_a_bc_run(bc_run):

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
-from typing import Self
+from typing import Any
 
 from tqdm import tqdm
 
@@ -40,45 +40,38 @@ def forgiving(consequence: str) -> Iterator[None]:
         warn(f"{consequence}: {first_line(error)}.")
 
 
-class Progress:
+class Progress(tqdm):
     """A bar with rate and time left on a terminal, and occasional plain lines elsewhere."""
 
+    monitor_interval = 0  # No thread.
+
     def __init__(self, label: str, total: int, unit: str, done: int = 0) -> None:
-        self.label, self.total, self.unit = label, total, unit
-        self._done = self._first = done
-        self._started: float | None = None
-        self._last_line = time.monotonic()
-        self._bar = None
-        if sys.stderr.isatty():
-            self._bar = tqdm(
-                desc=label,
-                total=total,
-                initial=done,
-                unit=f" {unit}",
-                leave=False,
-                dynamic_ncols=True,
-            )
+        self._is_plain, self._next_line = (
+            not sys.stderr.isatty(),
+            time.time() + _SECONDS_BETWEEN_LINES,
+        )
+        options: dict[str, Any] = {"dynamic_ncols": True}
+        if self._is_plain:
+            options = {"bar_format": "{desc}: {n:,}/{total:,}{unit}, {rate_fmt}, {remaining} left"}
+        super().__init__(
+            desc=label,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            leave=False,
+            miniters=1,
+            **options,
+        )
 
-    def __enter__(self) -> Self:
-        return self
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if not self._is_plain:
+            return bool(super().display(msg, pos))
+        if msg is None and self.n < self.total and time.time() > self._next_line:
+            self._next_line = time.time() + _SECONDS_BETWEEN_LINES
+            with contextlib.suppress(OSError):
+                print(self, file=sys.stderr)
+        return False
 
-    def __exit__(self, *exception: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-    def advance(self, amount: int) -> None:
-        self._done += amount
-        now = time.monotonic()
-        if self._bar is not None:
-            self._bar.set_description_str(self.label, refresh=False)
-            self._bar.update(amount)
-        elif self._started is None:  # The first piece of work includes compiling.
-            self._first, self._started = self._done, now
-        elif amount and self._done < self.total and now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            rate = (self._done - self._first) / (now - self._started)
-            left = tqdm.format_interval((self.total - self._done) / rate)
-            say(
-                f"{self.label}: {self._done:,}/{self.total:,} {self.unit}, "
-                f"{rate:,.{0 if rate >= 10 else 2}f} a second, {left} left"
-            )
+    def clear(self, nolock: bool = False) -> None:
+        if not self._is_plain:
+            super().clear(nolock)

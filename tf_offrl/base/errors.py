@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 INTERRUPTED_STATUS = 130  # How a sweep's worker says that it was stopped, and did not fail.
 
@@ -30,6 +30,11 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in valid}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f"Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def listed(names: Sequence[str], most: int = 30) -> str:
+    shown = [name if len(name) <= 40 else name[:37] + "..." for name in names[:most]]
+    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def first_line(error: BaseException) -> str:

@@ -103,7 +103,7 @@ class MLflow(_Tracker):
             self._client.set_tag(self._id, name, value)
 
     def _find_or_create(self, run: Any) -> Any:
-        client, own_id = self._client, run.info["run_id"]
+        client, own_id = self._client, run.info.run_id
         found = client.get_experiment_by_name(self.experiment_name)
         if found is None:
             try:
@@ -150,7 +150,7 @@ class WandB(_Tracker):
 
     def _open(self, library: Any, run: Any, settings: dict[str, Any]) -> None:
         self._is_borrowed = library.run is not None
-        own = {"id": run.info["run_id"], "name": str(run.root_dir), "resume": "allow"}
+        own = {"id": run.info.run_id, "name": str(run.root_dir), "resume": "allow"}
         self._run = library.run or library.init(project=self.project, **own | self.options)
         self._run.config.update(settings, allow_val_change=True)
         # W&B's own step may only rise, and a resumed run repeats the steps since its checkpoint.

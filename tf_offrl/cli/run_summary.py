@@ -15,8 +15,8 @@ def summarize(run: "Run") -> None:
     curves = pictures.free_path(run.root_dir / "curves.png")
     lines = [f"\nFinished at step {step:,}." + (f" Curves are in {curves}" * curves.exists())]
     width = max([len("the data"), *(len(row["policy"]) for row in rows)])
-    if data := run.info["dataset"]:
-        lines.append(f"  {'the data':<{width}}  return {console.rounded(data['return_mean']):>9}")
+    if data := run.info.dataset:
+        lines.append(f"  {'the data':<{width}}  return {console.rounded(data.return_mean):>9}")
     for row in rows:
         line = (
             f"  {row['policy']:<{width}}  return {console.rounded(row['return_mean']):>9} ± "
@@ -28,8 +28,8 @@ def summarize(run: "Run") -> None:
         if "success_rate" in row:
             line += f", {row['success_rate']:.0%} successes"
         lines.append(line + (" (default)" if row is rows[0] and len(rows) > 1 else ""))
-    for warning in run.info.get("warnings", ()):
-        lines.append(f"Warning: At step {warning['step']:,}: {warning['text']}")
+    for warning in run.info.warnings:
+        lines.append(f"Warning: At step {warning.step:,}: {warning.text}")
     if rows:
         lines.append(f"Next: {command_line('evaluate', root_dir=run.root_dir, checkpoint='all')}")
     else:

@@ -38,14 +38,14 @@ def define_gin(values: flags.FlagValues, *experiment_flags: str) -> None:
         define(values, name)
 
 
-def inherited_settings(values: flags.FlagValues, *, online: bool = False) -> str:
+def inherited_settings(values: flags.FlagValues) -> str:
     """Those of the run that --init_from names, as gin."""
     if not values.init_from:
         return ""
     parent = RunDirectory(existing_run(values.init_from))
     trusted = bool(values.trust_env_code)
     experiment = stored_config.from_json(parent.read_config(), parent.path, trusted=trusted)
-    return stored_config.to_gin(experiment.inheritable() if online else experiment.for_new_data())
+    return stored_config.to_gin(experiment.inheritable())
 
 
 def define_training(values: flags.FlagValues) -> None:

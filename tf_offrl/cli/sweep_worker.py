@@ -15,7 +15,8 @@ from pathlib import Path
 from tf_offrl.base.errors import INTERRUPTED_STATUS
 from tf_offrl.cli import main, run_summary
 from tf_offrl.config import gin_reader
-from tf_offrl.workflows.sweep.workers import CONFIG_FILE, LOG_FILE
+from tf_offrl.data import snapshot
+from tf_offrl.workflows.sweep.workers import CONFIG_FILE, LOG_FILE, SNAPSHOT
 
 
 def _end_with_the_sweep() -> None:
@@ -30,7 +31,8 @@ def _train(root_dir: Path) -> int:
         # The sweep has just written this file from statements that it checked, so it is trusted.
         config = (root_dir / CONFIG_FILE).read_text(encoding="utf-8")
         experiment = gin_reader.parse(flags={"Experiment.root_dir": str(root_dir)}, base=config)
-        if run := run_offline(experiment):
+        data = snapshot.read(Path(os.environ[SNAPSHOT])) if os.environ[SNAPSHOT] else None
+        if run := run_offline(experiment, data):
             run_summary.summarize(run)
 
     return main.status_of(work, INTERRUPTED_STATUS)

@@ -9,7 +9,7 @@ from tf_offrl.base.settings import Settings, setting
 from tf_offrl.callbacks.callback import check_callback
 from tf_offrl.core import fields
 from tf_offrl.core.agent_settings import AgentSettings
-from tf_offrl.data.formats.tables.columns import TableColumns
+from tf_offrl.data.columns import TableColumns
 
 MAX_SEED = 2**32 - 1
 READING_SETTINGS = ("columns", "ignore_done", "action_low", "action_high")
@@ -26,7 +26,6 @@ class Online(Settings):
     warmup: int = setting(10_000, "Random steps before learning from scratch.", at_least=1)
     buffer_size: int = setting(1_000_000, "Steps that the replay buffer keeps.", at_least=1)
     eval_target: float | None = setting(None, "Stop when two evaluations in a row reach this.")
-    init_from: str | None = setting(None, "An offline run to fine-tune.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,11 +70,8 @@ class Experiment(Settings):
                 "The agent must be an algorithm's settings, written tf_offrl.NAME() in Python or "
                 f"@NAME() in gin, not {self.agent!r}. The names are {', '.join(AGENT_MODULES)}."
             )
-        if self.init_from and (self.online or self.strategy == "multi_worker"):
-            raise InputError(
-                "Experiment.init_from is for offline training on one machine. An online run takes "
-                "Online.init_from."
-            )
+        if self.init_from and self.strategy == "multi_worker":
+            raise InputError("Experiment.init_from is for training on one machine.")
         for callback in self.callbacks:
             check_callback(callback)
 
@@ -96,11 +92,6 @@ class Experiment(Settings):
             trust_env_code=False,
             strategy="auto",
         )
-
-    def for_new_data(self) -> "Experiment":
-        """A run from 1.0.0 reads its own data by the old rules, but new data by today's."""
-        columns = dataclasses.replace(self.columns, rules=TableColumns().rules)
-        return dataclasses.replace(self.inheritable(), columns=columns)
 
     def sections(self) -> dict[str, Settings]:
         """Each group of settings, under its gin name."""

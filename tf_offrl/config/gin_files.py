@@ -3,13 +3,11 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
-
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError, did_you_mean
+from tf_offrl.base.text import decode
 
 _PACKAGE = Path(__file__).parent.parent
-_ENCODINGS = ["utf-8", "latin-1"]  # Unless a byte-order mark decides.
 
 
 def packaged_folder() -> Path:
@@ -29,7 +27,7 @@ def find(name: str, beside: Path = Path(), including: Collection[Path] = ()) -> 
 
 
 def read(path: Path) -> str:
-    text = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).unicode_markup or ""
+    text = decode(path.read_bytes())
     if "\0" in text:
         raise InputError(f"The gin file {path} is not text. Save it as UTF-8.")
     return text.replace("\r\n", "\n")

@@ -16,7 +16,7 @@ from tf_offrl.base import console
 from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.base.settings import Settings
 from tf_offrl.callbacks import Callback
-from tf_offrl.config import consent, gin_files
+from tf_offrl.config import consent, gin_files, migrations
 from tf_offrl.config.experiment import NESTED_SECTIONS, Experiment
 from tf_offrl.config.gin_bindings import Binding, is_subclass, refuse_unread
 from tf_offrl.config.gin_names import Names
@@ -236,9 +236,8 @@ class _Reader(gin.config.ParserDelegate):
         elif isinstance(statement, config_parser.ImportStatement):
             self._import(statement, folder)
         elif isinstance(statement, config_parser.BindingStatement) and statement.arg_name:
-            self.bind(
-                statement.scope, statement.selector, statement.arg_name, statement.value, place
-            )
+            if found := migrations.binding(statement.selector, statement.arg_name, statement.value):
+                self.bind(statement.scope, *found, place)
         elif isinstance(statement, config_parser.BindingStatement):
             name = _scoped(statement.scope, statement.selector)
             gin.bind_parameter((name, "gin.macro", "value"), statement.value)

@@ -16,20 +16,89 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent_settings import AgentSettings
 
-# Kept in run.json. The runs of 1.0.0 and 1.1.0 have none, which counts as 1.
+# Kept in run.json. The runs of 1.0.0 and 1.1.0 have 1.
 DEFAULTS_REVISION = 2
 
 # The values under which settings that were added later act as those releases did.
 _BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {"MOPO": {"penalty_units": "logged"}}
 
+# What each release corrected in the data, and the names by which it found columns.
+_REPAIRS = {"1.0": [], "1.1": ["layout", "seams", "done", "reset_observations"]}
+_NAMES_IN_1_0 = {
+    "next_observation": "nextobservation nextobs newobs nextstate newobservation newstate",
+    "observation": "observation obs state",
+    "action": "action act",
+    "reward": "reward rew",
+    "terminal": "terminated terminal termination isterminal done",
+    "timeout": "truncated timeout truncation",
+    "episode": "episodeid episode epsid episodeindex",
+    "episode_start": "episodestart isfirst",
+    "time": "step t timestep timestamp time datetime",
+}
+_ADDED_IN_1_1 = {
+    "terminal": "isterminated isdone",
+    "timeout": "istruncated timelimittruncated infotimelimittruncated",
+    "episode": "episodeidx episodenumber episodenum episodeno epid ep trajectoryid trajid "
+    "trajectoryindex trajindex trajidx trajectory traj rolloutid rollout",
+    "stream": "((env|environment|agent|worker|vector)(id|idx|index|num|rank)|env)",
+    "episode_end": "islast episodeend",
+    "time": "stepid stepindex stepidx stepnumber frameindex",
+    "action_mask": "actionmask allowedaction legalaction validaction availableaction availaction",
+    "next_action_mask": "nextactionmask nextallowedaction actionmasknext",
+    "propensity": "propensity propensityscore actionprob actionprobability actionpropensity pscore "
+    "actionprobabilitie allactionprobabilitie",
+}
+_USUAL_NAMES = {
+    "1.0": _NAMES_IN_1_0,
+    "1.1": {
+        role: f"{_NAMES_IN_1_0.get(role, '')} {_ADDED_IN_1_1.get(role, '')}"
+        for role in _NAMES_IN_1_0 | _ADDED_IN_1_1
+    },
+}
+
 
 def completed(stored: dict[str, Any], agent_class: type[AgentSettings]) -> dict[str, Any]:
     """A config.json with the settings that its release lacked, at the values that it acted by."""
     name = stored["Experiment"]["agent"]
-    return stored | {
-        name: _former_defaults(agent_class) | stored[name],
-        "TableColumns": {"rules": "1.0"} | stored.get("TableColumns", {}),
+    stored = stored | {name: _former_defaults(agent_class) | stored[name]}
+    migrated: dict[str, Any] = {
+        name: {} if isinstance(values, dict) else values for name, values in stored.items()
     }
+    for section, values in ((s, v) for s, v in stored.items() if isinstance(v, dict)):
+        for found in filter(None, (binding(section, *entry) for entry in values.items())):
+            migrated[found[0]][found[1]] = found[2]
+    return migrated
+
+
+def binding(section: str, name: str, value: Any) -> tuple[str, str, Any] | None:
+    """Today's form of a line in those releases' config.gin or config.json, if it has one."""
+    if (section, name) == ("TableColumns", "rules"):  # `record` takes it into account.
+        return None
+    if (section, name) == ("Online", "init_from"):
+        return ("Experiment", name, value) if value else None
+    return section, name, "none" if (name, value) == ("reward_tune", "affine") else value
+
+
+def record(info: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """A run.json of format 1, as format 2 has it."""
+    seen, data = info["task"]["observations"], info["dataset"]
+    seen["parts"] = [{"image": seen["is_image"]} | part for part in seen["parts"]]
+    if data and "whole_fingerprint" in data:  # 1.0.0 did not say what it took a subsample of.
+        data["whole_fingerprint"] = data["whole_fingerprint"] or data["fingerprint"]
+    elif data and not config.get("Experiment", {}).get("n_train"):
+        data["whole_fingerprint"] = data["fingerprint"]
+    for old, new in (("sketch", "sketches"), ("earlier_sketches", "earlier_sketches")):
+        info[new] = [{"kind": "stretches", "hashes": info[old]}] if info.get(old) else []
+    release = config.get("TableColumns", {}).get("rules", "1.0") or "1.1"
+    features = (seen.get("encoding") or {}).get("features", ())
+    info["reading"] = {
+        "columns": {"observation": [feature["name"] for feature in features]} if features else {},
+        "action_type": "discrete" if info["task"]["actions"]["values"] else "continuous",
+        "action_shift": 0,
+        "repairs": _REPAIRS[release],
+        "usual_names": _USUAL_NAMES[release],
+    }
+    return info | {"defaults_revision": 1}
 
 
 def continuing(experiment: Experiment, earlier: AgentSettings) -> Experiment:

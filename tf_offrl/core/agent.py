@@ -2,15 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
 from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest
 from tf_offrl.core.random import Key
-
-if TYPE_CHECKING:
-    from tf_offrl.core.history import History
 
 Metrics = dict[str, tf.Tensor]
 State = dict[str, tf.Tensor]
@@ -78,12 +75,6 @@ class Agent:
 
     The attributes' names are the names in checkpoints.
     """
-
-    # Set by `AgentSettings.make_agent`. The underscores keep them clear of a subclass's names.
-    history_: "History | None" = None
-    default_policy_: str | None = None
-    dtype_policy_: str | None = None
-    evaluate_alternatives_: bool = True
 
     def phases(self) -> list[Phase]:
         raise NotImplementedError

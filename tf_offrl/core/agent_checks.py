@@ -18,12 +18,12 @@ DATA = "sampled_data"  # The name of every variable that holds the dataset.
 
 def check(agent: Agent, settings: AgentSettings) -> None:
     """Raises InputError for a newly built agent that cannot be right."""
-    name, default = type(settings).__name__, agent.default_policy_
+    name, default = type(settings).__name__, settings.default_policy
     if default is not None and default not in agent.policies():
         hint = suggestion(default, agent.policies())
         raise InputError(f"{name}.default_policy cannot be {default!r}. {hint}")
     parts = [part for _, part in parts_of(agent)]
-    if settings.shared("encoder") and not any(hasattr(part, "users_model") for part in parts):
+    if settings.encoder and not any(hasattr(part, "users_model") for part in parts):
         raise InputError(f"{name}.encoder would have no effect: no network of {name} uses one.")
     saved = {id(variable) for variable in named_variables(agent).values()}
     for path, part in parts_of(agent):

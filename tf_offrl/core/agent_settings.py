@@ -71,10 +71,10 @@ class AgentSettings(Settings):
         super().__post_init__()
         for name, steps in self._phase_lengths().items():
             self.require_within_run(name, steps)
-        agent, encoder = type(self).__name__, self.shared("encoder")
+        agent, encoder = type(self).__name__, self.encoder
         if encoder is not None and not isinstance(encoder, keras_objects.Template):
             raise InputError(f"{agent}.encoder must be a Keras model, not {encoder!r}.")
-        if self.shared("stack_actions") and self.shared("frame_stack") == 1:
+        if self.stack_actions and self.frame_stack == 1:
             raise InputError(f"{agent}.stack_actions needs a frame_stack of 2 or more.")
 
     @property
@@ -86,30 +86,11 @@ class AgentSettings(Settings):
         """`task` describes observations as the agent sees them, with any history stacked."""
         raise NotImplementedError(f"{type(self).__name__} must define build(task, seed).")
 
-    def make_agent(self, task: Task, seed: int) -> "Agent":
-        """The agent as the library runs it: seeded, given its history, and checked."""
-        from tf_offrl.core import agent_checks  # Settings load without TensorFlow.
-        from tf_offrl.core.history import History
-
-        history = History.of(self, task)
-        with keras_objects.seeded(seed):
-            agent = self.build(history.seen_task(task), seed)
-        agent.history_, agent.default_policy_ = history, self.shared("default_policy")
-        agent.evaluate_alternatives_ = self.shared("evaluate_alternatives")
-        agent.dtype_policy_ = self.shared("dtype_policy")
-        agent_checks.check(agent, self)
-        return agent
-
     def optimizer_for(self, name: str, networks: Any, **options: Any) -> "Optimizer":
         """Reads `<name>_learning_rate`, and any `<name>_optimizer` and `<name>_weight_decay`."""
         from tf_offrl.core.updates.optimizers import for_network
 
         return for_network(self, name, networks, **options)
-
-    def shared(self, name: str) -> Any:
-        """A setting of this class, or its default if a subclass means another by the name."""
-        ours, theirs = (type_.__dataclass_fields__[name] for type_ in (AgentSettings, type(self)))
-        return getattr(self, name) if ours.metadata == theirs.metadata else ours.default
 
     def templates(self) -> dict[str, keras_objects.Template]:
         """The settings that hold Keras objects."""

@@ -64,7 +64,6 @@ class TransitionRequest:
     batch_size: int
     discount: float = 1.0
     n_step: int = 1
-    frames: int = 1
     next_action: bool = False
     extra_draws: int = 0
     episode_index: bool = False

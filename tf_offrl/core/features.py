@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import json
 import math
 import re
 import unicodedata
@@ -14,8 +13,6 @@ import numpy as np
 
 from tf_offrl.base.errors import InputError
 
-TRUE_WORDS = ["true", "t", "yes", "y", "wahr", "vrai", "verdadero", "vero", "waar"]
-FALSE_WORDS = ["false", "f", "no", "n", "falsch", "faux", "falso", "onwaar"]
 NO_CATEGORY = ["", "nan", "n/a", "#n/a", "<na>", "null"]
 NO_NUMBER = [*NO_CATEGORY, "na", "none", "-"]
 _FILLER = re.compile(r"unnamed\d+|index|")  # What frames call a column that has no name.
@@ -30,6 +27,24 @@ def category(value: Any) -> str:
     if text.lower() in ("true", "false"):
         return text.lower()
     return re.sub(r"^(-?\d+)(?:(\.\d*[1-9])0*|\.0*)$", r"\1\2", text)
+
+
+def as_numbers(values: Sequence[Any], decimal: str = ".") -> np.ndarray:
+    """Cells of any type, read as a table's are. Those that are no numbers become NaN."""
+    if all(isinstance(value, int | float) for value in values):
+        return np.array(values, float)
+    import pyarrow as pa  # A policy that is given numbers does without it.
+
+    from tf_offrl.base import cells
+
+    are_text = np.array([not isinstance(value, int | float) for value in values])
+    texts = pa.array([str(v) for v, is_text in zip(values, are_text, strict=True) if is_text])
+    numbers = cells.to_numbers(texts, cells.decimal_mark(texts)[0] or decimal)
+    if are_text.all():
+        return numbers
+    found = np.where(are_text, np.nan, np.array(values, object)).astype(float)
+    found[are_text] = numbers if numbers.ndim == 1 else np.nan
+    return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,23 +72,16 @@ class Encoding:
     """Features side by side, with categories one-hot.
 
     `missing` lists the values that mean no reading, and with `hold` the last reading stands in.
-    `others` names the table's remaining columns, which may come along with an observation. If it
-    is None, any may.
+    `fills` says what a blank means in single columns: a value, or "hold". `others` names the
+    table's remaining columns, which may come along with an observation. If it is None, any may.
     """
 
     features: tuple[Feature, ...]
     missing: tuple[float | str, ...] = ()
     hold: bool = False
     others: tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
-        features = (
-            Feature(entry["name"], tuple(entry["shape"]), tuple(entry["categories"]))
-            for entry in stored["features"]
-        )
-        others = None if stored.get("others") is None else tuple(stored["others"])
-        return cls(tuple(features), tuple(stored["missing"]), stored["hold"], others)
+    fills: tuple[tuple[str, float | str], ...] = ()
+    decimal: str = dataclasses.field(default=".", compare=False)  # For a cell such as 1,234.
 
     @classmethod
     def of_names(cls, names: Sequence[str]) -> "Encoding":
@@ -97,10 +105,17 @@ class Encoding:
         """For each number of an observation, whether it is a reading and no category's flag."""
         return np.array([not feature.categories for feature in self.features])[self.owners]
 
-    @property
+    @functools.cached_property
     def sentinels(self) -> np.ndarray:
         """The numbers that mean no reading."""
-        return np.array([v for v in map(_number, self.missing) if not math.isnan(v)], np.float32)
+        numbers = as_numbers(self.missing)
+        return numbers[~np.isnan(numbers)].astype(np.float32)
+
+    @functools.cached_property
+    def is_held(self) -> np.ndarray:
+        """For each number of an observation, whether the last reading stands in for a blank."""
+        held = [self.hold or dict(self.fills).get(f.name) == "hold" for f in self.features]
+        return np.array(held)[self.owners]
 
     def spelled_as(self, other: "Encoding") -> "Encoding":
         """With the names of `other`, where they differ only in case or punctuation."""
@@ -126,7 +141,9 @@ class Encoding:
         found = [keys.get(f.name, keys.get(loose(f.name))) for f in self.features]
         known = {loose(name) for name in (*(self.others or ()), *(f.name for f in self.features))}
         unknown = [n for n in given if not _FILLER.fullmatch(t := loose(str(n))) and t not in known]
-        if lacking := [f.name for f, key in zip(self.features, found, strict=True) if key is None]:
+        pairs = list(zip(self.features, found, strict=True))
+        fills = {name: value for name, value in self.fills if value != "hold"}
+        if lacking := [f.name for f, key in pairs if key is None and f.name not in fills]:
             raise InputError(
                 f"The observation lacks the columns {lacking[:20]}"
                 + f", and the policy does not know {unknown[:20]}" * bool(unknown)
@@ -138,9 +155,10 @@ class Encoding:
                 f"The policy takes {[feature.name for feature in self.features[:20]]}."
             )
         is_frame = hasattr(observation, "columns")
+        blank = [None] * len(observation) if is_frame else None
         blocks = [
-            self._block(feature, observation[key], is_frame)
-            for feature, key in zip(self.features, found, strict=True)
+            self._block(f, blank if key is None else observation[key], is_frame, fills.get(f.name))
+            for f, key in pairs
         ]
         if len(counts := {len(block) for block in blocks if block.ndim == 2}) > 1:
             raise InputError(f"The observation's columns differ in length: {sorted(counts)}.")
@@ -160,18 +178,22 @@ class Encoding:
         absent = np.isnan(flat) | (np.isin(flat, self.sentinels) & self.is_number)
         if not absent.any():
             return flat
-        if self.hold and last is not None and last.shape == flat.shape:
-            return np.where(absent, last, flat)
-        name = self.features[self.owners[absent.nonzero()[-1][0]]].name
-        reason = ", and there is no earlier one to hold" if self.hold else ""
+        if last is not None and last.shape == flat.shape:
+            flat, absent = np.where(absent & self.is_held, last, flat), absent & ~self.is_held
+        if not absent.any():
+            return flat
+        name = self.features[self.owners[position := absent.nonzero()[-1][0]]].name
+        reason = ", and there is no earlier one to hold" if self.is_held[position] else ""
         raise InputError(f'The column "{name}" has no reading (NaN or a missing value){reason}.')
 
-    def _block(self, feature: Feature, given: Any, is_frame: bool) -> np.ndarray:
+    def _block(self, feature: Feature, given: Any, is_frame: bool, fill: Any) -> np.ndarray:
         for method in ("to_pylist", "to_list", "tolist"):  # Arrow, pandas or Polars, and NumPy.
             if hasattr(given, method):
                 given = getattr(given, method)()
-        if feature.shape and isinstance(given, str | list):
-            given = _parsed(given) if isinstance(given, str) else list(map(_parsed, given))
+        if feature.shape and isinstance(given, str):  # A frame from CSV holds its lists as text.
+            given = as_numbers([given])[0]
+        elif feature.shape and isinstance(given, list) and given and isinstance(given[0], str):
+            given = as_numbers(given)
         cells = np.array(given, object)
         single = not is_frame and cells.shape in (feature.shape, ())
         if cells.size != (1 if single else len(cells)) * math.prod(feature.shape):
@@ -180,45 +202,34 @@ class Encoding:
                 f"shape {cells.shape}."
             )
         missing = set(map(category, self.missing))
-        rows = [_cell(feature, cell, missing) for cell in cells.ravel()]
+        blanks = missing | set(NO_CATEGORY if feature.categories else NO_NUMBER)
+        are_blank = [_is_blank(cell, blanks) for cell in cells.ravel()]
+        values = np.where(are_blank, math.nan if fill is None else fill, cells.ravel()).tolist()
+        if feature.categories:
+            rows: Any = [_one_hot(feature, value) for value in values]
+        elif (wrong := np.isnan(rows := as_numbers(values, self.decimal)) > are_blank).any():
+            raise InputError(
+                f'The column "{feature.name}" holds {values[wrong.argmax()]!r}, which is not a '
+                "number."
+            )
         with np.errstate(over="ignore"):
             return np.array(rows, np.float32).reshape((-1,) if single else (-1, feature.size))
 
 
-def _cell(feature: Feature, cell: Any, missing: set[str]) -> Any:
-    if not feature.categories and isinstance(cell, int | float):
-        return cell
-    text = category(cell)
-    if feature.categories:
-        if not text or text in missing:
-            return [math.nan] * feature.size
-        if text not in feature.categories:
-            raise InputError(
-                f'The column "{feature.name}" holds {text!r}, which training never saw. It saw: '
-                f"{', '.join(feature.categories[:30])}."
-            )
-        return [text == known for known in feature.categories]
-    if text in missing or text.lower() in NO_NUMBER:
-        return math.nan
-    if math.isnan(number := _number(text)):
-        raise InputError(f'The column "{feature.name}" holds {text!r}, which is not a number.')
-    return number
+def _is_blank(cell: Any, blanks: set[str]) -> bool:
+    return (text := category(cell)) in blanks or text.lower() in blanks
 
 
-def _number(value: float | str) -> float:
-    try:
-        return float(value)
-    except ValueError:
-        word = str(value).lower()
-        return 1.0 if word in TRUE_WORDS else 0.0 if word in FALSE_WORDS else math.nan
-
-
-def _parsed(cell: Any) -> Any:
-    """A frame that was read from CSV holds its lists as text."""
-    try:
-        return json.loads(cell) if isinstance(cell, str) else cell
-    except ValueError:
-        return cell
+def _one_hot(feature: Feature, cell: Any) -> list[float]:
+    text = str(cell).strip() if str(cell).strip() in feature.categories else category(cell)
+    if not text:
+        return [math.nan] * feature.size
+    if text not in feature.categories:
+        raise InputError(
+            f'The column "{feature.name}" holds {text!r}, which training never saw. It saw: '
+            f"{', '.join(feature.categories[:30])}."
+        )
+    return [text == known for known in feature.categories]
 
 
 def column_names(observation: Any) -> list[Any]:

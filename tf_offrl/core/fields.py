@@ -14,7 +14,7 @@ OPTIMIZERS = (
 )
 BATCH_SIZE = "Rows in a batch, over all devices."
 MAX_STEPS = 2**31 - 1  # The step is an int32 on the device.
-REWARD_TUNES = ("none", "return_range", "mean_abs", "standardize", "minus_one", "affine", "clip")
+REWARD_TUNES = ("none", "return_range", "mean_abs", "standardize", "minus_one", "clip")
 
 
 def train_steps(default: int) -> Any:

@@ -31,12 +31,10 @@ class History:
     @classmethod
     def of(cls, settings: AgentSettings, task: Task) -> "History":
         sides = [min(part.image_shape[:2]) for part in task.observations.parts if part.image]
-        shift = settings.shared("random_shift")
+        shift = settings.random_shift
         if shift is None:
             shift = 0 if task.actions.discrete else min(sides, default=0) // _SIDES_A_SHIFT
-        return cls(
-            settings.shared("frame_stack"), settings.shared("stack_actions"), shift * bool(sides)
-        )
+        return cls(settings.frame_stack, settings.stack_actions, shift * bool(sides))
 
     @property
     def n_actions(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tf_offrl.base.errors import InputError
+from tf_offrl.base.errors import InputError, listed
 from tf_offrl.core.features import Encoding, column_names
 
 Path = tuple[str | int, ...]
@@ -89,15 +89,6 @@ class ObservationLayout:
             raise InputError(f"The observation space {space} is empty.")
         return cls(parts, is_image=parts[0].image and not parts[0].path)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "ObservationLayout":
-        parts = []
-        for entries in stored["parts"]:
-            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
-            parts.append(Part(**{"image": stored["is_image"], **fields}))
-        encoding = Encoding.from_json(stored["encoding"]) if stored.get("encoding") else None
-        return cls(tuple(parts), stored["is_image"], tuple(stored["names"]), encoding)
-
     @property
     def table(self) -> Encoding | None:
         """The columns that the observation came from, if it came from a table."""
@@ -161,7 +152,7 @@ class ObservationLayout:
             return observation, None
         if table.is_named(observation):
             flat = table.encode(observation)
-        elif (table.missing or table.hold) and np.shape(observation)[-1:] == self.shape:
+        elif (table.missing or table.is_held.any()) and np.shape(observation)[-1:] == self.shape:
             flat = table.as_numbers(observation)
         else:
             return observation, None
@@ -243,11 +234,6 @@ class ActionLayout:
         positions = tuple(map(tuple, switches))
         return cls(tuple(shape), values=tuple(range(n_choices)), switches=positions)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "ActionLayout":
-        fields: Any = {key: tuple(value) for key, value in stored.items()}
-        return cls(**fields | {"switches": tuple(map(tuple, stored.get("switches", ())))})
-
     @property
     def discrete(self) -> bool:
         return bool(self.values)
@@ -316,7 +302,8 @@ class ActionLayout:
             most = 4 if self.switches else 10
             shown = [*map(self.name_of, range(min(self.size, most))), *["..."] * (self.size > most)]
             return f"{self.size} choices ({', '.join(shown)})"
-        return f"shape {self.shape} in [{min(self.low):g}, {max(self.high):g}]"
+        ranges = [f"[{low:g}, {high:g}]" for low, high in zip(self.low, self.high, strict=True)]
+        return f"shape {self.shape} in {ranges[0] if len(set(ranges)) == 1 else listed(ranges, 8)}"
 
 
 def require_few_choices(n_choices: int, place: str) -> None:

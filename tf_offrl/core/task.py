@@ -1,7 +1,6 @@
 """All that an agent knows about the problem before it sees a batch."""
 
 import dataclasses
-from typing import Any
 
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout, Part
 
@@ -83,29 +82,3 @@ class Task:
     def inputs(self) -> tuple[Part, ...]:
         """What a policy is given: the observation's parts, and then the extra inputs."""
         return (*self.observations.parts, *self.extra_inputs)
-
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Task":
-        def frozen(entries: dict[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
-
-        statistics = {
-            name: Statistics(**frozen(entries))
-            for name, entries in stored.items()
-            if name.endswith("_statistics") and entries is not None
-        }
-        return cls(
-            ObservationLayout.from_json(stored["observations"]),
-            ActionLayout.from_json(stored["actions"]),
-            Normalization(**frozen(stored["normalization"])),
-            stored["online"],
-            **statistics,
-            masked=stored.get("masked", False),
-            goal_columns=tuple(stored.get("goal_columns", ())),
-            reads_rewards=stored.get("reads_rewards", False),
-            episodes=Episodes(**stored["episodes"]) if stored.get("episodes") else None,
-            action_counts=tuple(stored.get("action_counts", ())),
-        )

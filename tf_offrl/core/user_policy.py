@@ -13,7 +13,7 @@ from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.core import units
 from tf_offrl.core.agent import Agent, Policy, State
 from tf_offrl.core.batches import TransitionRequest, WindowRequest
-from tf_offrl.core.history import History
+from tf_offrl.core.building import RunOptions
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import ACTION_MASK, GOAL, Task
 from tf_offrl.core.updates.variables import named_variables
@@ -36,7 +36,7 @@ class UserPolicy:
         if changes:
             policies = ordered_policies(_with_settings(agent, changes))
         self.graph = _format(self.name, changes)
-        self.task, self.history = task, agent.history_ or History()
+        self.task, self.history = task, RunOptions.of(agent).history
         self.on_stacks = policies[self.name]  # It takes what `history.join` gives.
         self.policy = self.history.remembering(self.on_stacks, task)
         self.parameters = {**self.policy.parameters, **given}
@@ -133,7 +133,7 @@ class UserPolicy:
 
 def ordered_policies(agent: Agent) -> dict[str, Policy]:
     """The agent's policies with the default first, which is always evaluated."""
-    policies, name = agent.policies(), agent.default_policy_
+    policies, name = agent.policies(), RunOptions.of(agent).default_policy
     if name is None:
         return policies
     default = policies.pop(name)
@@ -147,7 +147,7 @@ def evaluated_labels(agent: Agent) -> list[str]:
         for name, policy in ordered_policies(agent).items()
         for overrides in policy.evaluated
     ]
-    return list(dict.fromkeys(labels)) if agent.evaluate_alternatives_ else labels[:1]
+    return list(dict.fromkeys(labels)) if RunOptions.of(agent).evaluate_alternatives else labels[:1]
 
 
 def _span(request: TransitionRequest | WindowRequest) -> int:

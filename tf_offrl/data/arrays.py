@@ -34,16 +34,6 @@ def blocks(n_rows: int, row_size: int) -> Iterator[slice]:
         yield slice(start, min(start + step, n_rows))
 
 
-def first_non_finite_row(array: np.ndarray) -> int | None:
-    if array.dtype.kind != "f":
-        return None
-    for block in blocks(len(array), math.prod(array.shape[1:])):
-        finite = np.isfinite(array[block])
-        if not finite.all():
-            return block.start + int(np.argwhere(~finite)[0, 0])
-    return None
-
-
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges start..start+length, joined."""
     offsets = np.cumsum(lengths) - lengths

@@ -71,6 +71,22 @@ def joined(pieces: Sequence[Any], on_disk: bool) -> np.ndarray:
     return table
 
 
+def taken(array: Any, rows: np.ndarray, dtype: Any = None, on_disk: bool | None = None) -> Any:
+    """Those rows of an array, which is read in order and a block at a time."""
+    shape, dtype = (len(rows), *array.shape[1:]), np.dtype(dtype or array.dtype)
+    if on_disk is None and type(array) is np.ndarray and not isinstance(array.base, mmap.mmap):
+        return array[rows]
+    if on_disk is None:
+        on_disk = needs_disk(math.prod(shape) * dtype.itemsize, f"{len(rows):,} rows")
+    if (rows[1:] < rows[:-1]).any():
+        return taken(array, np.sort(rows), dtype, on_disk)[np.argsort(np.argsort(rows))]
+    table = zeros(shape, dtype, on_disk)
+    for block in arrays.blocks(len(array), math.prod(shape[1:])):
+        wanted = slice(*np.searchsorted(rows, np.array([block.start, block.stop], rows.dtype)))
+        table[wanted] = np.asarray(array[block])[rows[wanted] - block.start]
+    return table
+
+
 def expect_random_reads(array: np.ndarray) -> None:
     """Stops the system from reading ahead of each row, if the array is in the cache."""
     base = array.base

@@ -12,6 +12,18 @@ from gymnasium import spaces
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.data import arrays, cache
+from tf_offrl.data.columns import Reading, Request, TableColumns
+
+MASKS = ("action_mask", "next_action_mask")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sketch:
+    """A sample of a log's hashes. A fresh log's step has each with the chance `recurrence`."""
+
+    kind: str
+    hashes: tuple[int, ...]
+    recurrence: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +60,8 @@ class Dataset:
     env_requirements: tuple[str, ...] = ()  # The packages that its environment asks for.
     whole_fingerprint: str | None = None  # Of the data that this is a subsample of.
     times: np.ndarray | None = None
+    reading: Reading | None = None  # What was decided in reading it.
+    whole_sketches: tuple[Sketch, ...] = ()
 
     @classmethod
     def from_arrays(
@@ -65,6 +79,7 @@ class Dataset:
         action_mask: Any = None,
         next_action_mask: Any = None,
         propensity: Any = None,
+        keep_extremes: bool = False,
     ) -> "Dataset":
         """Builds episodes from arrays with one row a step.
 
@@ -72,20 +87,31 @@ class Dataset:
         merely stopped. Observations may be a dict or tuple of arrays. Integer actions are discrete.
         `action_mask` has a flag for each choice, and `propensity` is the probability with which
         each action was taken. `next_action_mask` matters only where an episode is truncated.
+        A value that lies far from all the others is refused, unless you `keep_extremes`.
         """
-        from tf_offrl.data.episodes import to_dataset
-        from tf_offrl.data.rows import Rows
+        from tf_offrl.data.formats.arrays import of_roles
+        from tf_offrl.data.reading import settle
 
-        rows = Rows(observations, actions, rewards, terminals, timeouts, next_observations)
-        rows.action_mask, rows.next_action_mask = action_mask, next_action_mask
-        rows.propensity = propensity
-        return to_dataset(
-            rows,
+        arrays = {
+            "observation": observations,
+            "action": actions,
+            "reward": rewards,
+            "terminal": terminals,
+            "timeout": timeouts,
+            "next_observation": next_observations,
+            "action_mask": action_mask,
+            "next_action_mask": next_action_mask,
+            "propensity": propensity,
+        }
+        table = of_roles(
             "The arrays",
-            observation_space=observation_space,
-            action_space=action_space,
-            ignore_done=ignore_done,
+            arrays,
+            observation_layout=observation_space
+            and ObservationLayout.from_space(observation_space),
+            action_layout=action_space and ActionLayout.from_space(action_space),
         )
+        request = Request(TableColumns(keep_extremes=keep_extremes), ignore_done=ignore_done)
+        return settle.read(table.title, [lambda: [table]], request)
 
     def __repr__(self) -> str:
         return f"Dataset({self.n_episodes:,} episodes, {self.n_transitions:,} transitions)"

@@ -1,56 +1,78 @@
-"""Telling whether other data repeats steps that a run was trained on."""
+"""Telling whether other data repeats steps that a run was trained on.
 
-from collections.abc import Iterator, Sequence
+A run keeps *sketches* of its data: a few hashes that are a fair sample of its steps. Two logs of
+one system also share steps by chance, so each sketch says how many of them to expect.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable
 
 import numpy as np
+from scipy import stats
 
-from tf_offrl.data import arrays
-from tf_offrl.data.dataset import Dataset
+from tf_offrl.data import hashing
+from tf_offrl.data.dataset import Dataset, Sketch
 
-_N_KEPT, _N_DOUBLINGS, _MOST_ENTRIES = 64, 5, 2**26
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-
-def sketch(dataset: Dataset) -> list[int]:
-    """The smallest hashes of 32 steps in a row, which are a fair sample of all such stretches."""
-    smallest = np.empty(0, np.uint64)
-    for hashes in _hashes(dataset) if _can_hash(dataset) else ():
-        smallest = np.union1d(smallest, hashes)[:_N_KEPT]
-    return smallest.tolist()
+_N_KEPT = 64
+_CHANCE = 1e-4  # Of calling a fresh log a repeat.
 
 
-def repeats(dataset: Dataset, sketched: Sequence[int]) -> bool:
-    """It misses data that repeats a share p of the sketched steps with chance (1 - p)^64."""
-    if not sketched or dataset.observation_layout.has_images:
+def _stretches(dataset: Dataset) -> np.ndarray:
+    return hashing.of_stretches(hashing.of_steps(dataset))
+
+
+def _contents(dataset: Dataset) -> np.ndarray:
+    """One hash of all the steps in any order, for logs whose single steps all recur by chance."""
+    steps = hashing.mixed(hashing.of_steps(dataset) + hashing.of_rewards(dataset))
+    return steps.sum(keepdims=True)
+
+
+_HASHES: dict[str, Callable[[Dataset], np.ndarray]] = {
+    "steps": hashing.of_steps,
+    "stretches": _stretches,
+    "contents": _contents,
+}
+
+
+def sketches(dataset: Dataset, kinds: Iterable[str] = tuple(_HASHES)) -> list[Sketch]:
+    """Selection refuses images, and data on disk is not worth three more passes."""
+    if dataset.observation_layout.has_images or dataset.on_disk:
+        return []
+    return [*(_sketch(kind, _hashes(kind, dataset)) for kind in kinds), *dataset.whole_sketches]
+
+
+def remembering(part: Dataset, whole: Dataset) -> Dataset:
+    """A random part of a log keeps none of its order, so it carries sketches of the whole."""
+    if part is whole:
+        return part
+    kinds = ["contents", "stretches"] if whole.start_times is None else ["contents"]
+    return dataclasses.replace(part, whole_sketches=tuple(sketches(whole, kinds)))
+
+
+def repeats(dataset: Dataset, sketched: Iterable[Sketch]) -> bool:
+    """Among varied steps, it misses a repeat of a share p of them with chance (1 - p)^64."""
+    if dataset.observation_layout.has_images:
         return False
-    wanted = np.array(sketched, np.uint64)
-    return any(np.isin(hashes, wanted).any() for hashes in _hashes(dataset))
+    for sketch in sketched:
+        hashes = _hashes(sketch.kind, dataset)
+        n_found = np.isin(np.array(sketch.hashes, np.uint64), hashes).sum()
+        chance = -np.expm1(-sketch.recurrence * len(hashes))
+        if stats.binom.sf(n_found - 1, len(sketch.hashes), chance) < _CHANCE:
+            return True
+    return False
 
 
-def _can_hash(dataset: Dataset) -> bool:
-    """Selection refuses images, and very large data is not worth one more pass."""
-    return not dataset.observation_layout.has_images and not (
-        dataset.on_disk or dataset.observations.size > 4 * _MOST_ENTRIES
-    )
+def _hashes(kind: str, dataset: Dataset) -> np.ndarray:
+    return _HASHES[kind](dataset) >> np.uint64(11)  # Any JSON reader keeps 53 bits.
 
 
-def _hashes(dataset: Dataset) -> Iterator[np.ndarray]:
-    """A block at a time. Rewards are left out, since another formula makes the steps no newer."""
-    n_steps, starts = dataset.n_transitions, dataset.starts
-    actions = dataset.actions.reshape(n_steps, -1)
-    width = dataset.observations.shape[1] + actions.shape[1]
-    factors = _mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
-    for block in arrays.blocks(n_steps, width):
-        # The stretches that begin in a block end in the next.
-        steps = np.arange(block.start, min(block.stop + 2**_N_DOUBLINGS - 1, n_steps))
-        episodes = np.searchsorted(starts, steps, side="right") - 1
-        rows = np.hstack([dataset.observations[steps + episodes], actions[steps]], dtype="f4") + 0
-        hashes = _mixed(rows.view(np.uint32) @ factors)
-        for shift in 2 ** np.arange(_N_DOUBLINGS):
-            hashes = _mixed(hashes[:-shift]) + hashes[shift:]
-        yield _mixed(hashes) >> np.uint64(11)  # Any JSON reader keeps 53 bits.
-
-
-def _mixed(values: np.ndarray) -> np.ndarray:
-    values = (values ^ (values >> np.uint64(31))) * _MIXER
-    return values ^ (values >> np.uint64(29))
+def _sketch(kind: str, hashes: np.ndarray) -> Sketch:
+    """Of the values that appear least often: once, unless the log itself is all copies."""
+    values, counts = np.unique(hashes, return_counts=True)
+    least = counts.min(initial=len(hashes))
+    n_rarest, n_next = (counts == least).sum(), (counts == 2 * least).sum()
+    # Good and Turing's estimate of the chance that a fresh draw is a given one of those values.
+    # With few of them, their count says little, and one more pair is assumed.
+    n_next += np.sqrt(n_next) + (n_rarest < len(values) / 2 or least > 1)
+    recurrence = 2 * least * n_next / max(n_rarest * len(hashes), 1)
+    return Sketch(kind, tuple(values[counts == least][:_N_KEPT].tolist()), float(recurrence))

@@ -11,8 +11,6 @@ from tf_offrl.core.task import ACTION_MASK, Episodes, Normalization, Statistics,
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 
-_STD_PADDING = 1e-3  # Keeps a nearly constant coordinate from being blown up.
-
 
 def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
     agent, has_masks = type(settings).__name__, ACTION_MASK in dataset.extras
@@ -37,7 +35,7 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
     mean: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
     if settings.normalize_observations and observations is not None:
-        mean, spread = observations.mean, padded_std(observations)
+        mean, spread = observations.mean, _scales(observations)
     return Task(
         dataset.observation_layout,
         dataset.action_layout,
@@ -82,8 +80,12 @@ def observation_statistics(dataset: Dataset) -> Statistics:
     return _measure(dataset.observations, acted_on, ~dataset.observation_layout.pixels)
 
 
-def padded_std(statistics: Statistics) -> tuple[float, ...]:
-    return tuple(std + _STD_PADDING for std in statistics.std)
+def _scales(statistics: Statistics) -> tuple[float, ...]:
+    """A rare flag, or a column that hardly ever moved, must not be blown up when it does."""
+    std, low, high = map(np.array, (statistics.std, statistics.low, statistics.high))
+    size = np.maximum(np.abs(statistics.mean), 1)
+    is_constant = high - low <= 1e-6 * np.abs(statistics.mean)
+    return tuple(np.where(is_constant, size, np.maximum(std, (high - low) / 20)).tolist())
 
 
 def _reward_tuning(

@@ -1,10 +1,12 @@
 """What a person should know about a dataset before training on it."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from tf_offrl.base import console
+from tf_offrl.base.errors import listed
 from tf_offrl.data import variation
 from tf_offrl.data.dataset import Dataset
 
@@ -54,8 +56,9 @@ def introduce(dataset: Dataset) -> None:
 
 def find_warnings(dataset: Dataset) -> list[str]:
     warnings = [*dataset.reader_warnings, *_action_warnings(dataset)]
-    n_single = int((dataset.lengths == 1).sum())
-    if n_single > max(1, 0.05 * dataset.n_episodes) and dataset.lengths.max() > 1:
+    # Many customers buy at once, but they do not each begin where the last one ended.
+    singles = dataset.observation_starts[1:][dataset.lengths[1:] == 1][:_JUMP_SAMPLE]
+    if (n_single := len(singles)) > max(1, 0.05 * dataset.n_episodes) and _go_on(dataset, singles):
         warnings.append(
             f"{n_single:,} episodes have one step. If the end flag stays set while a goal is held, "
             "as in AntMaze, they are not real episodes."
@@ -83,39 +86,34 @@ def find_warnings(dataset: Dataset) -> list[str]:
     return warnings
 
 
-def ending_warnings(dataset: Dataset, lone_done: str | None) -> list[str]:
-    """For rows that came with no episodes. `lone_done` names a flag for every kind of end."""
-    warnings = []
-    if lone_done and dataset.terminated.any():
-        warnings.append(
-            f'The column "{lone_done}" cannot tell a time limit from the end of the task. It was '
-            "read as a termination. If it marks time limits, set Experiment.ignore_done=True."
-        )
-    if dataset.n_episodes == 1 and dataset.n_transitions > 1:
-        warnings.append(
-            "Nothing marks episodes apart, so all rows were read as one episode. Set "
-            "TableColumns.episode or timeout if a column does, max_gap to cut at pauses, or "
-            "one_step=True if each row is a decision of its own."
-        )
-    return warnings
-
-
 def _action_warnings(dataset: Dataset) -> list[str]:
     layout, actions = dataset.action_layout, dataset.actions
     if layout.discrete:
         unseen = np.setdiff1d(layout.values, actions)
-        names = [layout.name_of(layout.values.index(value)) for value in unseen[:20]]
-        more = f" and {len(unseen) - 20:,} more" * (len(unseen) > 20)
-        return [f"These actions were never logged: {', '.join(names)}{more}."] * bool(names)
+        names = [layout.name_of(index) for index in np.searchsorted(layout.values, unseen)]
+        return [f"These actions were never logged: {listed(names, 20)}."] if names else []
     low, high = actions.min(axis=0), actions.max(axis=0)
-    logged = f"Logged actions span [{low.min():.3g}, {high.max():.3g}]"
-    bounds = f"[{min(layout.low):g}, {max(layout.high):g}]"
+    own = dataclasses.replace(layout, low=tuple(low.tolist()), high=tuple(high.tolist()))
+    logged = f"Logged actions span {own.describe().partition(' in ')[2]}"
+    bounds = layout.describe().partition(" in ")[2]
     slack = 1e-4 * layout.half_width
     if (low < layout.low - slack).any() or (high > layout.high + slack).any():
         return [f"{logged}, beyond the bounds {bounds}. They are clipped for training."]
     if 0 < ((high - low) / (2 * layout.half_width)).max() < _LEAST_FILL:
         return [f"{logged}, under 60% of the bounds {bounds}. Were they logged in other units?"]
     return []
+
+
+def _go_on(dataset: Dataset, firsts: np.ndarray) -> bool:
+    """Whether these episodes' first observations lie beside the ones before them."""
+    if dataset.lengths.max() == 1 or dataset.observation_layout.has_images:
+        return False
+    begun = dataset.observations[firsts]
+    others = dataset.observations[np.random.default_rng(0).choice(firsts[-1], len(firsts))]
+    near, far = (
+        abs(begun - rows).sum(axis=1) for rows in (dataset.observations[firsts - 1], others)
+    )
+    return bool(np.median(near) <= 0.2 * np.median(far) and np.median(far) > 0)
 
 
 def _find_jumps(dataset: Dataset) -> np.ndarray:

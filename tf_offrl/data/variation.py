@@ -11,6 +11,7 @@ from tf_offrl.data.dataset import Dataset
 
 _MOST_ROWS, _MOST_QUERIES, _FEWEST_ROWS, _MOST_FEATURES = 10_000, 500, 200, 512
 _APART = 10  # Rows closer than this in one episode are alike only because little time has passed.
+_PAST = 2
 _LITTLE = {False: 0.15, True: 0.3}  # For amounts, and for choices.
 
 
@@ -61,14 +62,32 @@ def measure(dataset: Dataset) -> Variation | None:
     unexplained = actions
     if len(steps) > 10 * layout.size:
         unexplained = actions - states @ np.linalg.lstsq(states, actions)[0]
+    tables = [actions, unexplained, *_beyond_the_past(dataset, steps, episodes)]
     near = min(
-        (
-            np.linalg.norm(table[queries] - table[nearest], axis=1)
-            for table in (actions, unexplained)
-        ),
+        (np.linalg.norm(table[queries] - table[nearest], axis=1) for table in tables),
         key=np.linalg.norm,
     )
     return Variation(near, np.linalg.norm(actions[queries] - actions[others], axis=1), False)
+
+
+def _beyond_the_past(dataset: Dataset, steps: np.ndarray, episodes: np.ndarray) -> list[np.ndarray]:
+    """What the last steps leave open about each action. An integrator follows from them exactly."""
+    has_past = steps - dataset.starts[episodes] >= _PAST
+    back = np.arange(_PAST + 1) * has_past[:, None]
+    seen = dataset.observations[(steps + episodes)[:, None] - back]
+    taken = dataset.actions[steps[:, None] - back][..., :_MOST_FEATURES]
+    inputs = _standardised(
+        np.hstack([seen.reshape(len(steps), -1), taken[:, 1:].reshape(len(steps), -1)])
+    )
+    # A saturated controller follows no linear rule, so those rows are not fitted.
+    is_free = has_past & ((taken > taken.min(axis=(0, 1))) & (taken < taken.max(axis=(0, 1)))).all(
+        axis=(1, 2)
+    )
+    if is_free.sum() < 10 * inputs.shape[1] or has_past.mean() < 0.8:
+        return []
+    inputs, actions = np.column_stack([inputs, np.ones(len(steps))]), _standardised(taken[:, 0])
+    fitted = inputs @ np.linalg.lstsq(inputs[is_free], actions[is_free])[0]
+    return [(actions - fitted.clip(actions.min(axis=0), actions.max(axis=0))) * has_past[:, None]]
 
 
 def _standardised(table: np.ndarray) -> np.ndarray:

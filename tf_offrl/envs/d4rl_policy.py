@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.data.formats import hdf5
+from tf_offrl.data.table import blaming
 from tf_offrl.envs.stepping import Act
 
 _LAYERS = ("fc0", "fc1", "last_fc", "last_fc_log_std")
@@ -17,7 +18,7 @@ def read_policy(
     path: Path, observations: ObservationLayout, actions: ActionLayout
 ) -> Callable[[int], Act]:
     """A tanh-Gaussian policy on two ReLU layers, which always samples."""
-    with hdf5.opened(path) as file:
+    with blaming(path), h5py.File(path, locking=False) as file:
         if "metadata/policy/fc0" not in file:
             raise InputError(f"{path} holds no policy. D4RL's medium-v2 and expert-v2 files do.")
         stored = file["metadata/policy"]

@@ -11,9 +11,9 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core.features import loose
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
-from tf_offrl.data import arrays, extras
-from tf_offrl.data.actions import bounded_by_data
-from tf_offrl.data.dataset import Dataset
+from tf_offrl.data import arrays
+from tf_offrl.data.dataset import MASKS, Dataset
+from tf_offrl.data.reading.actions import bounded_by_data
 
 
 def fit_to_environment(dataset: Dataset, env: gymnasium.Env, name: str) -> Dataset:
@@ -112,7 +112,10 @@ def _with_layouts(
             )
         position_of = {choice: index for index, choice in enumerate(choices)}
         positions = np.array([position_of[choice] for choice in own_choices])
-        columns = extras.with_masks_moved(columns, positions, actions.size)
+        moved = {name: np.zeros((len(logged), actions.size), bool) for name in MASKS}
+        for name in MASKS:  # Choices that the masks lacked are forbidden.
+            moved[name][:, positions] = columns[name]
+        columns = {**columns, **moved}
     return dataclasses.replace(
         dataset,
         actions=logged,

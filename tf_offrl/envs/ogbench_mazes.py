@@ -78,7 +78,7 @@ def regenerate(name: str, n_steps: int, seed: int) -> Dataset:
         with env.own_noise():
             for start in range(0, n_steps, length):
                 walker.fill(rows[start : start + length])
-                progress.advance(min(length, n_steps - start))
+                progress.update(min(length, n_steps - start))
     dataset = Dataset.from_arrays(
         rows[:, 0],
         rows[:, 1],

@@ -68,7 +68,7 @@ def record(
                         rewards.append(np.array(episode.rewards[:length], np.float32))
                         terminated.append(episode.terminated and length == len(episode.rewards))
                         room -= length
-                        progress.advance(length)
+                        progress.update(length)
             whole_returns.append(np.array(returns))
     joined = action_layout.as_stored(np.concatenate(actions))
     frames = arrays.aligned_zeros((total + len(rewards), *layout.shape), layout.dtype)

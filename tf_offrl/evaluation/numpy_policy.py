@@ -124,7 +124,7 @@ class LoadedPolicy:
     Call `reset()` when an episode starts: planners and frame stacks remember earlier steps.
     """
 
-    origin_: Any = None  # The run and the step that it was loaded from. It is not public.
+    origin: Any = None  # The run and the step that it was loaded from. It is not public.
 
     def __init__(self, user_policy: UserPolicy, seed: int = 0) -> None:
         self.label = user_policy.label

@@ -57,7 +57,7 @@ def shadow(
                     if name not in found:
                         found[name] = np.zeros((n, *values.shape[1:]), values.dtype)
                     found[name][rows[live]] = values[live]
-                progress.advance(int(live.sum()))
+                progress.update(int(live.sum()))
     return found
 
 

@@ -28,7 +28,7 @@ def make_encoder(
 
     By default a vector passes through `hidden` layers, so with none it is unchanged.
     """
-    layout, template = task.observations, settings.shared("encoder")
+    layout, template = task.observations, settings.encoder
     if template is not None:
         make = functools.partial(UsersEncoder, template, rng=rng)
         if layout.has_images and not layout.is_image and not _takes_several(template):

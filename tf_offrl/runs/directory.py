@@ -1,6 +1,7 @@
 """A run's directory, as far as it can be read and written without TensorFlow."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import re
@@ -9,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError
+from tf_offrl.config import migrations
+from tf_offrl.runs.record import FORMAT_VERSION, Record
 
-FORMAT_VERSION = 1
 FAILURE_FILE = "failure.txt"  # A sweep leaves the reason here.
 SWEEP_MANIFEST = "sweep.json"
-OUTDATED = "outdated"  # In run.json: a sweep has found that the run's data has changed since.
 EVENTS_SUFFIX = ".tf_offrl"
 Row = dict[str, Any]
 
@@ -57,29 +59,37 @@ class RunDirectory:
     def has_finished(self) -> bool:
         """Whether training came to an end, and was evaluated there if it evaluates at all."""
         config, info, rows = self.read_config(), self.read_info(), read_rows(self.evaluations)
-        end = info.get("stopped_at", _length(config))
+        end = _length(config) if info.stopped_at is None else info.stopped_at
         target = config.get("Online", {}).get("eval_target")
         if any(row["step"] == end for row in rows) or meets_target(rows, target):
             return True
-        if info["env_spec"] and config["Experiment"]["n_eval_episodes"]:
+        if info.env_spec and config["Experiment"]["n_eval_episodes"]:
             return False
         if self.has_lost_checkpoints:
             return any(row["step"] == end for row in read_rows(self.metrics))
         return end in list_steps(self.checkpoints)
 
-    def read_info(self) -> dict[str, Any]:
-        if not (self.path / "run.json").is_file():
+    def read_info(self) -> Record:
+        if not (path := self.path / "run.json").is_file():
             raise InputError(f"{self.path} is not a run's directory: it has no run.json.")
-        info = files.read_json_object(self.path / "run.json")
-        version = info.get("format_version")
-        if not isinstance(version, int):
-            raise InputError(f"{self.path / 'run.json'} is damaged: it has no format_version.")
+        info = files.read_json_object(path)
+        if not isinstance(version := info.get("format_version"), int):
+            raise InputError(f"{path} is damaged: it has no format_version.")
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {version}, and this tf_offrl reads up to "
                 f"{FORMAT_VERSION}. Upgrade tf_offrl."
             )
-        return info
+        try:
+            if version == 1:
+                config = files.json_object_or_empty(self.path / "config.json")
+                info = migrations.record(info, config) | {"format_version": FORMAT_VERSION}
+            return msgspec.convert(info, Record)
+        except (KeyError, TypeError, msgspec.ValidationError) as error:
+            raise InputError(f"{path} is damaged: {error!r}") from error
+
+    def write_info(self, info: Record) -> None:
+        files.write_json(self.path / "run.json", dataclasses.asdict(info))
 
     def read_config(self) -> dict[str, Any]:
         return files.read_json_object(self.path / "config.json")
@@ -105,11 +115,9 @@ class RunDirectory:
 
     def require_ours(self) -> None:
         """Refuses to write over files of the same names that something else made."""
-        info = files.json_object_or_empty(self.path / "run.json")
-        if isinstance(info.get("format_version"), int):
+        if files.own_record(self.path / "run.json", "format_version", "task"):
             self.read_info()  # A newer release's run is not ours to touch either.
-            if "task" in info:
-                return
+            return
         names = ("run.json", *_RECORDS, "tensorboard", "checkpoints")
         clashes = [name for name in names if (self.path / name).exists()]
         lock = self.path / ".lock"
@@ -121,7 +129,7 @@ class RunDirectory:
             )
 
     def update_info(self, **entries: Any) -> None:
-        files.write_json(self.path / "run.json", self.read_info() | entries)
+        self.write_info(dataclasses.replace(self.read_info(), **entries))
 
     def event_files(self) -> list[Path]:
         return _matching(self.tensorboard, _EVENT_FILE)

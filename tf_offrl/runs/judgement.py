@@ -21,8 +21,8 @@ class Judgement:
         """For `improve`'s own folder, or a run among its candidates. None for any other run."""
         place = root_dir.resolve()
         for folder in (place, *(p.parent for p in place.parents if p.name == _CANDIDATES)):
-            if record := files.own_record(folder / _RECORD, _MARK, "result"):
-                return cls(folder, record["result"])
+            if record := files.own_record(folder / _RECORD, _MARK):
+                return cls(folder, record.get("result") or {})
         return None
 
     def verdict_on(self, root_dir: Path, step: int, policy: str) -> str | None:

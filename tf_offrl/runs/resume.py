@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError
@@ -13,8 +13,10 @@ from tf_offrl.base.keras_objects import first_difference
 from tf_offrl.config import migrations, stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.task import Task
+from tf_offrl.data.columns import Reading
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.directory import RunDirectory
+from tf_offrl.runs.record import Record
 
 # Settings that change what is reported or where data lies, and never what is learned. The
 # dataset is compared by its contents, since files move.
@@ -39,37 +41,45 @@ class Claim:
     resumes: bool
     overwrites: bool = False
 
-    def stored_task(self) -> Task | None:
-        return Task.from_json(self.directory.read_info()["task"]) if self.resumes else None
+    @functools.cached_property
+    def stored(self) -> Record | None:
+        return self.directory.read_info() if self.resumes else None
+
+    @property
+    def reading(self) -> Reading | None:
+        return self.stored.reading if self.stored else None
 
     def task_for(self, dataset: Dataset, task: Task) -> Task:
         """The stored task, whose statistics another machine might have rounded differently."""
-        stored = self.stored_task()
-        if stored is None:
+        if self.stored is None:
             return task
-        data = self.directory.read_info()["dataset"]
-        if data and data["fingerprint"] != dataset.fingerprint:
-            was = data["source"] or "arrays"
-            old = " as read with TableColumns(rules='1.0')" * self.experiment.columns.as_in_1_0
-            raise _refusal(self.directory, f"its dataset ({was}) had other contents{old}")
+        data, stored = self.stored.dataset, self.stored.task
+        if data and data.fingerprint != dataset.fingerprint:
+            was = data.source or "arrays"
+            raise _refusal(self.directory, f"its dataset ({was}) had other contents")
         if (stored.actions.low, stored.actions.high) != (task.actions.low, task.actions.high):
             were = stored.actions.describe()
             raise _refusal(self.directory, f"its dataset's actions were {were}")
         return stored
 
-    def begin(self, info: dict[str, Any], step: int) -> dict[str, Any]:
+    def begin(self, info: Record, step: int) -> Record:
         """Readies the directory for training from `step`. Adds to `info` what outlives a resume."""
         self.directory.remove_scratch()
-        if not self.resumes:
+        if (stored := self.stored) is None:
             if self.overwrites:
                 self.directory.clear()
-            return info | {"defaults_revision": migrations.DEFAULTS_REVISION}
-        stored = self.directory.read_info()
-        kept = {key: stored[key] for key in ("env_spec", "reference_scores") if not info[key]}
-        lasting = ("first_train_steps", "run_id", "earlier_sketches", "observation_range")
-        kept |= {key: stored[key] for key in (*lasting, "defaults_revision") if key in stored}
-        warnings = [warning for warning in stored.get("warnings", []) if warning["step"] <= step]
-        return info | kept | {"warnings": warnings}
+            return info
+        return dataclasses.replace(
+            info,
+            env_spec=info.env_spec or stored.env_spec,
+            reference_scores=info.reference_scores or stored.reference_scores,
+            first_train_steps=stored.first_train_steps or info.first_train_steps,
+            run_id=stored.run_id or info.run_id,
+            earlier_sketches=stored.earlier_sketches,
+            observation_range=stored.observation_range,
+            defaults_revision=stored.defaults_revision,
+            warnings=tuple(warning for warning in stored.warnings if warning.step <= step),
+        )
 
 
 @contextlib.contextmanager
@@ -107,7 +117,7 @@ def default_root_dir(experiment: Experiment, subject: str) -> Path:
 
 
 def resolve_new(experiment: Experiment) -> Experiment:
-    if root_dir := _parent_of(experiment):
+    if root_dir := experiment.init_from:
         parent, trusted = RunDirectory(root_dir), experiment.trust_env_code
         earlier = stored_config.from_json(parent.read_config(), parent.path, trusted=trusted)
         experiment = migrations.continuing(experiment, earlier.agent)
@@ -122,9 +132,9 @@ def resolve_resumed(experiment: Experiment, directory: RunDirectory) -> Experime
     """Keeps the stored phase lengths, lengthening only the last. Refuses any other change."""
     stored = stored_config.from_json(directory.read_config(), directory.path)
     info = directory.read_info()
-    first_total = info.get("first_train_steps", stored.agent.train_steps)
-    readings = [] if "defaults_revision" in info else [*migrations.as_released(experiment)]
-    has_parent = _parent_of(experiment) is not None
+    first_total = info.first_train_steps or stored.agent.train_steps
+    readings = [*migrations.as_released(experiment)] if info.defaults_revision == 1 else []
+    has_parent = experiment.init_from is not None
     readings.append(migrations.continuing(experiment, stored.agent) if has_parent else experiment)
     changes, experiment = min(
         ((_obstacles(stored, reading, first_total), reading) for reading in readings),
@@ -133,13 +143,7 @@ def resolve_resumed(experiment: Experiment, directory: RunDirectory) -> Experime
     if changes:
         raise _refusal(directory, "; ".join(changes))
     agent = dataclasses.replace(stored.agent, train_steps=_total(experiment))
-    rules = experiment.columns.rules or stored.columns.rules
-    columns = dataclasses.replace(experiment.columns, rules=rules)
-    return dataclasses.replace(experiment, agent=agent, total_train_steps=None, columns=columns)
-
-
-def _parent_of(experiment: Experiment) -> str | None:
-    return experiment.online.init_from if experiment.online else experiment.init_from
+    return dataclasses.replace(experiment, agent=agent, total_train_steps=None)
 
 
 def _total(experiment: Experiment) -> int:

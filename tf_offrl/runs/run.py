@@ -11,10 +11,12 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.critic_agent import CriticAgent
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.data.columns import Reading
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.envs import matching
 from tf_offrl.envs.recipes import EnvRecipe
@@ -78,7 +80,7 @@ class Run:
     ) -> LoadedPolicy:
         agent, step = self.load_agent(checkpoint)
         loaded = LoadedPolicy(UserPolicy(agent, self.task, policy), seed)
-        loaded.origin_ = self, step
+        loaded.origin = self, step
         return loaded
 
     @functools.cached_property
@@ -86,25 +88,19 @@ class Run:
         stored = self._directory.read_config()
         return stored_config.from_json(stored, self.root_dir, trusted=self._is_trusted)
 
-    @functools.cached_property
+    @property
     def task(self) -> Task:
-        try:
-            return Task.from_json(self.info["task"])
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{self.root_dir / 'run.json'} is damaged: {error!r}") from error
+        return self.info.task
 
     @property
     def observation_range(self) -> tuple[Sequence[float], Sequence[float]] | None:
         """The least and most of each number in its data, and that of any run it started from."""
-        if stored := self.info.get("observation_range"):
-            return stored[0], stored[1]
-        statistics = self.task.observation_statistics
-        return (statistics.low, statistics.high) if statistics else None
+        seen = self.task.observation_statistics
+        return self.info.observation_range or ((seen.low, seen.high) if seen else None)
 
     @property
-    def sketches(self) -> list[int]:
-        """Samples of that same data, for `overlap.repeats`."""
-        return [*self.info.get("sketch", ()), *self.info.get("earlier_sketches", ())]
+    def reading_for_other_data(self) -> Reading | None:
+        return self.info.reading.for_other_data() if self.info.reading else None
 
     def choose_steps(self, checkpoint: int | str) -> list[int | str]:
         """What `latest`, `all` or a step stands for, each as `restore` takes it."""
@@ -119,7 +115,7 @@ class Run:
 
     def build_agent(self) -> Agent:
         allow_memory_growth()
-        return self.experiment.agent.make_agent(self.task, self.experiment.seed)
+        return make_agent(self.experiment.agent, self.task, self.experiment.seed)
 
     def restore(self, agent: Agent, checkpoint: int | str) -> int:
         """Loads one checkpoint's weights into `agent`, and returns its step."""
@@ -149,8 +145,8 @@ class Run:
         """The run's own environment or the named one, checked against the run's spaces."""
         if env_name:
             recipe = EnvRecipe.named(env_name)
-        elif self.info.get("env_spec"):
-            recipe = EnvRecipe.stored(self.info["env_spec"], str(self.root_dir), trusted=trusted)
+        elif self.info.env_spec:
+            recipe = EnvRecipe.stored(self.info.env_spec, str(self.root_dir), trusted=trusted)
         else:
             raise InputError(
                 f"{self.root_dir} was trained with no environment. Name one with --env_name."
@@ -162,7 +158,7 @@ class Run:
         return recipe
 
     def reference_scores(self, recipe: EnvRecipe) -> tuple[float, float] | None:
-        own, stored = self.info.get("env_spec"), self.info.get("reference_scores")
+        own, stored = self.info.env_spec, self.info.reference_scores
         if stored and (own is None or EnvRecipe(own).id == recipe.id):
             return stored[0], stored[1]
         return recipe.reference_scores
@@ -183,15 +179,16 @@ class Run:
 
     def _read(self, source: Any, *, whole: bool, to_act_on: bool = False) -> Dataset:
         name, given = split_source(source)
-        if source is None and not (self.experiment.dataset and self.info["dataset"]):
+        if source is None and not (self.experiment.dataset and self.info.dataset):
             raise InputError(f"{self.root_dir} does not name a dataset. Pass --dataset.")
         changes: dict[str, Any] = dict.fromkeys(["env_name", "action_low", "action_high"])
         changes |= {"holdout": 0, "n_train": None} if whole else {}
         changes |= {"ignore_done": False} if isinstance(given, Dataset) else {}
         changes["dataset"] = self.experiment.dataset if source is None else name
-        columns = self.experiment.columns
-        if to_act_on and not self.task.reads_rewards and (columns.reward or columns.reward_formula):
-            changes["columns"] = dataclasses.replace(columns, reward="", reward_formula=None)
-        reading = dataclasses.replace(self.experiment, **changes)
-        step_limit = EnvRecipe(self.info["env_spec"]).step_limit if self.info["env_spec"] else None
-        return load_data(reading, given, step_limit=step_limit, every_row=to_act_on)
+        if to_act_on and not self.task.reads_rewards:
+            unpaid = dataclasses.replace(self.experiment.columns, reward="", reward_formula=None)
+            changes["columns"] = unpaid
+        reading = self.info.reading if source is None else self.reading_for_other_data
+        limit = EnvRecipe(self.info.env_spec).step_limit if self.info.env_spec else None
+        experiment = dataclasses.replace(self.experiment, **changes)
+        return load_data(experiment, given, reading, step_limit=limit, to_act_on=to_act_on)

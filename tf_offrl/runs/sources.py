@@ -10,37 +10,16 @@ import numpy as np
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment
+from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.core.task import Task
-from tf_offrl.data import holdout, reading
+from tf_offrl.data import holdout, overlap
+from tf_offrl.data.columns import Reading, Request
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.formats import hdf5, minari_root
-from tf_offrl.data.formats.tables.columns import TableColumns
+from tf_offrl.data.formats import minari_root, opening
+from tf_offrl.data.formats.arrays import D4RL_NOTE
+from tf_offrl.data.reading import settle
 from tf_offrl.envs import examples, matching, registration
 from tf_offrl.envs.recipes import EnvironmentUnavailable, EnvRecipe
-
-
-def load_dataset(
-    source: Any,
-    *,
-    env_name: str | None = None,
-    ignore_done: bool = False,
-    columns: TableColumns | None = None,
-) -> Dataset:
-    """Reads a Minari id or folder, a file of a known format, or `example/NAME`.
-
-    It also takes a pandas or Polars frame, an Arrow table, a dict of arrays, or RLDS episodes as
-    a `tf.data.Dataset`.
-
-    `env_name` supplies the bounds and the time limit for formats that do not store them.
-    """
-    name, given = split_source(source)
-    experiment = Experiment(
-        dataset=name,
-        env_name=env_name,
-        ignore_done=ignore_done,
-        columns=columns or TableColumns(),
-    )
-    return load_data(experiment, given)
 
 
 def split_source(source: Any) -> tuple[str | None, Any]:
@@ -50,29 +29,33 @@ def split_source(source: Any) -> tuple[str | None, Any]:
     return source.source if isinstance(source, Dataset) else None, source
 
 
-def load_data(experiment: Experiment, dataset: Any = None, **options: Any) -> Dataset:
+def load_data(
+    experiment: Experiment, given: Any = None, reading: Reading | None = None, **options: Any
+) -> Dataset:
     """The data as training sees it. An environment that only the data names is never made.
 
-    `options` go to the reader: `step_limit` and `every_row`.
+    `reading` is an earlier one to follow, and `options` are further fields of a `Request`.
     """
     recipe = _named_environment(experiment)
-    options |= {"step_limit": recipe.step_limit} if recipe else {}
-    return _settled(_given_or_read(experiment, dataset, **options), recipe, experiment)
+    return _settled(_read(experiment, given, recipe, reading, **options), recipe, experiment)
 
 
 def find_environment(experiment: Experiment) -> EnvRecipe | None:
     """The named environment, or else the one that the experiment's data was logged in."""
     if experiment.env_name or not experiment.dataset:
         return _named_environment(experiment)
-    return _own_environment(_read(experiment), experiment)
+    return _own_environment(_read(experiment, None, None, None), experiment)
 
 
 def prepare_data(
-    experiment: Experiment, dataset: Any = None, task: Task | None = None
+    experiment: Experiment,
+    given: Any = None,
+    task: Task | None = None,
+    reading: Reading | None = None,
 ) -> tuple[Dataset, EnvRecipe | None]:
     """The data to train on, in the layouts of any `task`, and any environment to evaluate in."""
     recipe = _named_environment(experiment)
-    dataset = _given_or_read(experiment, dataset, step_limit=recipe.step_limit if recipe else None)
+    dataset = _read(experiment, given, recipe, reading)
     if recipe is None and experiment.n_eval_episodes:
         recipe = _own_environment(dataset, experiment)
     return _settled(dataset, recipe, experiment, task), recipe
@@ -82,18 +65,59 @@ def _named_environment(experiment: Experiment) -> EnvRecipe | None:
     return EnvRecipe.named(experiment.env_name) if experiment.env_name else None
 
 
-def _given_or_read(experiment: Experiment, dataset: Any, **options: Any) -> Dataset:
-    if dataset is None:
-        return _read(experiment, **options)
-    if not isinstance(dataset, Dataset):
-        return reading.read_object(
-            dataset, experiment.columns, ignore_done=experiment.ignore_done, **options
-        )
-    if experiment.ignore_done:
+def _read(
+    experiment: Experiment,
+    given: Any,
+    recipe: EnvRecipe | None,
+    reading: Reading | None,
+    **options: Any,
+) -> Dataset:
+    if isinstance(given, Dataset):
+        return _as_given(given, experiment, reading)
+    options |= {"step_limit": recipe.step_limit} if recipe else {}
+    request = Request(
+        experiment.columns,
+        reading or Reading(),
+        ignore_done=experiment.ignore_done,
+        streaming=experiment.streaming,
+        action_bounds=_known_bounds(experiment, recipe),
+        **options,
+    )
+    name, source = _locate(experiment.dataset) if given is None else (None, given)
+    with opening.opened(source, request) as (place, openers):
+        return dataclasses.replace(settle.read(place, openers, request), source=name)
+
+
+def _as_given(dataset: Dataset, experiment: Experiment, reading: Reading | None) -> Dataset:
+    """A program may load its data first, with repairs that the run it resumes began without.
+
+    The file is then read again, as that run read it.
+    """
+    if experiment.ignore_done and dataset.terminated.any() and dataset.lengths.max() > 1:
         raise InputError(
             "Pass ignore_done where the dataset is made, since it changes the reading."
         )
-    return dataset
+    if not (reading and reading.is_final and dataset.reading):
+        return dataset
+    is_newer = not all(map(reading.allows, dataset.reading.repairs or ()))
+    if is_newer and dataset.source and os.path.exists(dataset.source):
+        again = dataclasses.replace(experiment, columns=dataset.reading.settings)
+        today, earlier = (_read(again, None, None, each) for each in (dataset.reading, reading))
+        if today.fingerprint == dataset.fingerprint != earlier.fingerprint:
+            return earlier
+    followed = dataclasses.replace(dataset.reading, repairs=reading.repairs)
+    return dataclasses.replace(dataset, reading=followed)
+
+
+def _known_bounds(experiment: Experiment, recipe: EnvRecipe | None) -> Any:
+    if experiment.action_low and experiment.action_high:
+        return experiment.action_low, experiment.action_high
+    if recipe is None:
+        return None
+    with recipe.make() as env:
+        layout = ActionLayout.from_space(env.action_space)
+    is_bounded = not layout.discrete and np.isfinite([layout.low, layout.high]).all()
+    return (layout.low, layout.high) if is_bounded else None
 
 
 def _settled(
@@ -107,41 +131,33 @@ def _settled(
         dataset = _with_bounds(dataset, experiment)
     if task is not None:
         dataset = matching.fit_to_task(dataset, task)
+    part = dataset
     if experiment.holdout:
-        dataset = holdout.split(dataset, experiment.holdout)[0]
+        part = holdout.split(part, experiment.holdout)[0]
     if experiment.n_train:
-        dataset = dataset.subsample(experiment.n_train, experiment.seed)
-    return dataset
+        part = part.subsample(experiment.n_train, experiment.seed)
+    return overlap.remembering(part, dataset)
 
 
-def _read(experiment: Experiment, **options: Any) -> Dataset:
-    source = experiment.dataset
+def _locate(source: str | None) -> tuple[str, Path]:
+    """The name to store, and where the data lies."""
     if not source:
         raise InputError(
             "No dataset was given. Pass --dataset, such as --dataset=example/pendulum."
         )
     path = Path(os.path.expanduser(source))
     if os.path.exists(path) or os.path.exists(f"{path}.index"):
-        source = os.path.abspath(path)
-    elif minari_root.is_id(source):
+        return os.path.abspath(path), path
+    if minari_root.is_id(source):
         if not minari_root.exists(source):
             minari_root.download(source)
-        path = minari_root.folder_of(source)
-    elif source.startswith(examples.PREFIX):
-        path = examples.folder_of(source)
-    else:
-        raise InputError(
-            f"The dataset {source} does not exist as a file or folder, and is not a Minari id, "
-            f"which ends in -vN.{minari_root.near_matches(source)}"
-        )
-    dataset = reading.read_path(
-        path,
-        experiment.columns,
-        ignore_done=experiment.ignore_done,
-        streaming=experiment.streaming,
-        **options,
+        return source, minari_root.folder_of(source)
+    if source.startswith(examples.PREFIX):
+        return source, examples.folder_of(source)
+    raise InputError(
+        f"The dataset {source} does not exist as a file or folder, and is not a Minari id, "
+        f"which ends in -vN.{minari_root.near_matches(source)}"
     )
-    return dataclasses.replace(dataset, source=source)
 
 
 def _own_environment(dataset: Dataset, experiment: Experiment) -> EnvRecipe | None:
@@ -163,7 +179,7 @@ def _with_environment(dataset: Dataset, recipe: EnvRecipe) -> Dataset:
     references = recipe.reference_scores or (dataset.reference_scores if is_own else None)
     warnings = dataset.reader_warnings
     restored = registration.d4rl_id(recipe.id.partition("-v")[0])
-    if restored and hdf5.D4RL_NOTE in dataset.notes:
+    if restored and D4RL_NOTE in dataset.notes:
         advice = (
             f"{recipe.id} has other physics than D4RL's data was logged with. For scores that "
             f"compare with the papers, use --env_name={restored}."

@@ -80,6 +80,6 @@ def compute_column(
             seed_and_start = tf.constant([seed, start], tf.int64)
             (found,) = chunk(seed_and_start, *map(tf.constant, stacks))
             values[start : start + size] = found.numpy()[:size]
-            progress.advance(size)
+            progress.update(size)
             check_interrupt()
     return values

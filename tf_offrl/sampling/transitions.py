@@ -27,7 +27,7 @@ class TransitionSampler:
         history: History | None = None,
     ) -> None:
         self._store, self._request, self._tree, self._derived = store, request, tree, derived
-        self._history = History(request.frames) if request.frames > 1 else history or History()
+        self._history = history or History()
         self._episodes = self._goals = None
         if request.hindsight:
             self._goals = GoalSampler(store, request.hindsight, request.discount, self._history)

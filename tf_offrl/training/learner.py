@@ -11,7 +11,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import Agent, Phase
 from tf_offrl.core.agent_checks import UnsavedVariables
 from tf_offrl.core.batches import TransitionRequest, Transitions, WindowRequest
-from tf_offrl.core.history import History
+from tf_offrl.core.building import RunOptions
 from tf_offrl.core.updates import precision
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.sampling.derived import compute_column, require_room
@@ -42,12 +42,12 @@ class Learner:
         self.agent, self.step = agent, 0
         self._store, self._strategy = store, strategy
         self._seed, self._jit_compile = seed, jit_compile
-        self._product_dtype = precision.product_dtype(agent.dtype_policy_)
+        self._product_dtype = precision.product_dtype(RunOptions.of(agent).dtype_policy)
         self._phases = [phase for phase in phases or agent.phases() if phase.length > 0]
         self._ends = list(itertools.accumulate(phase.length for phase in self._phases))
         self._compiled: dict[int, CompiledPhase] = {}
         self._latest: CompiledPhase | None = None
-        self._history = agent.history_ or History()
+        self._history = RunOptions.of(agent).history
         self._restored: Mapping[str, np.ndarray] = {}
         self._windows: dict[WindowRequest, Any] = {}
         self._tree, self._has_studied = tree, False

@@ -16,7 +16,7 @@ from tf_offrl.data.formats import minari_writer
 from tf_offrl.envs import d4rl_policy, matching, ogbench_mazes, recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act
-from tf_offrl.runs.sources import load_dataset
+from tf_offrl.workflows.load_dataset import load_dataset
 
 _NOISES = {
     "eps1": (recording.with_random_actions, 0.1),

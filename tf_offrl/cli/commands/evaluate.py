@@ -43,7 +43,7 @@ def run(values: flags.FlagValues) -> None:
             video=values.video,
             trust_env_code=bool(values.trust_env_code),
         ):
-            progress.advance(int(not rows or rows[-1]["step"] != row["step"]))
+            progress.update(int(not rows or rows[-1]["step"] != row["step"]))
             rows.append(row)
     if values.json:
         print(json.dumps(rows))

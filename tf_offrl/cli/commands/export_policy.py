@@ -3,8 +3,8 @@
 from absl import flags
 
 from tf_offrl.base import console, files
+from tf_offrl.base.errors import listed
 from tf_offrl.cli import shared_flags
-from tf_offrl.data.formats.tables.roles import listed
 
 
 def define_flags(values: flags.FlagValues) -> None:

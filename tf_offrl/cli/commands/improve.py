@@ -1,4 +1,4 @@
-"""Goes from a log to a judged, exported policy. The same command again resumes."""
+"""Goes from a log to a judged policy, and exports it if it is better. Run it again to resume."""
 
 import json
 import os
@@ -39,6 +39,8 @@ def run(values: flags.FlagValues) -> None:
     )
     if values.json:
         print(json.dumps(result))
-    saved = f"The report is {result['report']}, and the exported policy is in {result['export']}"
-    following = command_line("predict", root_dir=root_dir, dataset="NEW_LOG", output="shadow.csv")
-    console.say("\n".join(["", *result["summary"], saved, f"Next: {following}"]))
+    lines = ["", *result["summary"], f"The report is {result['report']}"]
+    if result["export"]:
+        shadow = command_line("predict", root_dir=root_dir, dataset="NEW_LOG", output="shadow.csv")
+        lines += [f"The exported policy is in {result['export']}", f"Next: {shadow}"]
+    console.say("\n".join(lines))

@@ -18,12 +18,12 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     given, base = (
         shared_flags.given_settings(values),
-        shared_flags.inherited_settings(values, online=True),
+        shared_flags.inherited_settings(values),
     )
     if values.eval_target is not None:
         given["Online.eval_target"] = values.eval_target
     if values.init_from:
-        given["Online.init_from"] = os.path.abspath(shared_flags.existing_run(values.init_from))
+        given["Experiment.init_from"] = os.path.abspath(shared_flags.existing_run(values.init_from))
     experiment = gin_reader.parse(
         values.gin_file, values.gin_bindings, given, online=True, base=base
     )

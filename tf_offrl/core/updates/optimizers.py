@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.keras_objects import Template
-from tf_offrl.core.agent_settings import AgentSettings
 
 _TAKES_EPSILON = ("adam", "adamw", "adamax", "nadam", "rmsprop", "adagrad", "adadelta", "lamb")
 _Schedule = keras.optimizers.schedules.LearningRateSchedule
@@ -91,7 +90,7 @@ def squared_kernels(variables: Sequence[keras.Variable]) -> tf.Tensor:
 
 
 def for_network(
-    settings: AgentSettings, name: str, networks: Any, *, default: str = "", **options: Any
+    settings: Any, name: str, networks: Any, *, default: str = "", **options: Any
 ) -> Optimizer:
     """`default` names the optimiser of a network that the shared setting does not reach.
 
@@ -114,7 +113,7 @@ def for_network(
     weight_decay = getattr(settings, f"{name}_weight_decay", 0.0)
     options = {
         "weight_decay": weight_decay,
-        "adamw_decay": settings.shared("adamw_decay"),
+        "adamw_decay": settings.adamw_decay,
     } | options
     optimizer = Optimizer(kind, networks, rate, **options)
     if isinstance(kind, Template):

@@ -1,1 +1,1 @@
-"""One reader for each dataset format, and the Minari writer."""
+"""From each format to tables of named columns, and the Minari writer."""

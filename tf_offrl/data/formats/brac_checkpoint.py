@@ -1,6 +1,5 @@
 """The datasets that BRAC's original code saves, as `tf.train.Checkpoint` files."""
 
-import dataclasses
 import math
 from pathlib import Path
 
@@ -9,9 +8,8 @@ import numpy as np
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.files import plain_alias
 from tf_offrl.base.memory import require_memory
-from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import to_dataset
-from tf_offrl.data.rows import Rows
+from tf_offrl.data.formats.arrays import of_roles
+from tf_offrl.data.table import Table
 
 
 def prefix_of(path: Path) -> Path | None:
@@ -23,7 +21,7 @@ def prefix_of(path: Path) -> Path | None:
     return prefix if Path(f"{prefix}.index").is_file() else None
 
 
-def read(prefix: Path, *, ignore_done: bool) -> Dataset:
+def read(prefix: Path) -> Table:
     import tensorflow as tf  # The other formats are read without waiting for it.
 
     names = ("_s1", "_a1", "_reward", "_discount", "_s2", "_current_size")
@@ -40,8 +38,6 @@ def read(prefix: Path, *, ignore_done: bool) -> Dataset:
             *stored, size = (np.asarray(reader.get_tensor(key)) for key in keys)
     except (tf.errors.OpError, IndexError, RuntimeError) as error:
         raise InputError(f"{prefix} is damaged: {getattr(error, 'message', error)}") from error
-    observations, actions, rewards, discounts, following = (array[: int(size)] for array in stored)
-    rows = Rows(observations, actions, rewards, discounts == 0, None, following)
-    dataset = to_dataset(rows, str(prefix), ignore_done=ignore_done)
-    # This format never marks time limits, so finding them by the jumps is nothing to warn of.
-    return dataclasses.replace(dataset, notes=dataset.reader_warnings, reader_warnings=())
+    roles = ("observation", "action", "reward", "terminal", "next_observation")
+    arrays = {role: array[: int(size)] for role, array in zip(roles, stored, strict=True)}
+    return of_roles(str(prefix), arrays | {"terminal": arrays["terminal"] == 0})

@@ -19,7 +19,13 @@ def dataset_fields(metadata: dict[str, Any]) -> dict[str, Any]:
     requirements = tuple(map(str, listed)) if isinstance(listed, list) else ()
     warnings = tuple(filter(None, map(_unmet, requirements))) if spec else ()
     warnings += _differences(metadata.get("env_spec"), metadata.get("eval_env_spec"))
-    return {"env_spec": spec, "env_requirements": requirements, "reader_warnings": warnings}
+    scores: list[Any] = [metadata.get(f"ref_{side}_score") for side in ("min", "max")]
+    return {
+        "env_spec": spec,
+        "env_requirements": requirements,
+        "reader_warnings": warnings,
+        "reference_scores": None if None in scores else tuple(map(float, scores)),
+    }
 
 
 def spec_for_minari(spec: str) -> str:

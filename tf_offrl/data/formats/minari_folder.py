@@ -1,30 +1,41 @@
 """Minari dataset folders, from release 0.4 on."""
 
+import bisect
 import dataclasses
 import functools
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import h5py
+import msgspec
 import numpy as np
-from minari.serialization import deserialize_space
 
-from tf_offrl.base.errors import InputError
+from tf_offrl.base.errors import InputError, listed
 from tf_offrl.base.files import read_json_object
 from tf_offrl.core.features import Encoding
-from tf_offrl.core.layouts import ActionLayout, ObservationLayout, text_keys
-from tf_offrl.data import cache, extras
-from tf_offrl.data.actions import read_actions
-from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import keep_on_disk, require_finite
-from tf_offrl.data.formats import hdf5, minari_env, minari_storage
-from tf_offrl.data.formats.minari_storage import Episode, blaming
-from tf_offrl.data.formats.tables import roles
-from tf_offrl.data.formats.tables.columns import TableColumns
+from tf_offrl.core.layouts import ActionLayout, ObservationLayout, nest, text_keys
+from tf_offrl.data import cache, roles
+from tf_offrl.data.columns import Request
+from tf_offrl.data.formats import minari_env, minari_infos, minari_storage
+from tf_offrl.data.formats.arrays import of_roles
+from tf_offrl.data.formats.minari_storage import Episode
+from tf_offrl.data.table import Table, blaming, require_within_limits
 
-_EXTRAS = ("action_mask", "propensity")
+
+@dataclasses.dataclass(frozen=True)
+class OwnMetadata:
+    """What our writer keeps, under the key tf_offrl, that Minari has no place for."""
+
+    actions: ActionLayout | None = None
+    observation_names: tuple[str, ...] = ()
+    encoding: Encoding | None = None
+    env_spec: str | None = None
+    has_rewards: bool = True
+    has_dates: bool = False  # Whether the times among the infos are microseconds since 1970.
+    last_rewards: tuple[float, ...] = ()  # Those that count in each return, but are no step's.
 
 
 def data_folder(path: Path) -> Path | None:
@@ -35,52 +46,48 @@ def data_folder(path: Path) -> Path | None:
     return next((folder for folder in candidates if _metadata_file(folder)), None)
 
 
-def read(
-    folder: Path, settings: TableColumns, *, ignore_done: bool, streaming: bool | None = None
-) -> Dataset:
-    settings.allow_only((*_EXTRAS, "on_bad_rows", "last_row"), str(folder))
-    metadata = _read_metadata(folder)
-    with blaming(_metadata_file(folder) or folder):
-        space, own = deserialize_space(metadata["observation_space"]), metadata.get("tf_offrl", {})
-        layout, declared = _layouts(ObservationLayout.from_space(space), metadata)
+def read(folder: Path, request: Request) -> Table:
+    """Each episode has a row for each step, and then one for its last observation."""
+    metadata, title = _read_metadata(folder), str(folder)
+    with blaming(_metadata_file(folder)):
+        own = msgspec.convert(metadata.get("tf_offrl", {}), OwnMetadata)
         n_episodes, n_steps = int(metadata["total_episodes"]), int(metadata["total_steps"])
-        storage = metadata.get("data_format", "hdf5")
-        references = None
-        if metadata.get("ref_min_score") is not None and metadata.get("ref_max_score") is not None:
-            references = float(metadata["ref_min_score"]), float(metadata["ref_max_score"])
-        fields = minari_env.dataset_fields(metadata)
-    if n_episodes < 1 or n_steps < 1:
-        raise InputError(f"{folder} holds no episodes.")
-    if storage not in ("hdf5", "arrow", "parquet"):
-        raise InputError(f"{folder}: metadata.json names an unknown data_format, {storage!r}.")
-    width = math.prod(declared.shape)
-    on_disk = keep_on_disk(n_steps + n_episodes, layout, width, str(folder), streaming)
-    choose = functools.partial(_choose_infos, settings, declared, str(folder))
+        storage, fields = metadata.get("data_format", "hdf5"), minari_env.dataset_fields(metadata)
+        if n_episodes < 1 or n_steps < 1:
+            raise InputError(f"{folder} holds no episodes.")
+        if storage not in ("hdf5", "arrow", "parquet"):
+            raise InputError(f"{folder}: metadata.json names an unknown data_format, {storage!r}.")
+        space, action_space = minari_storage.spaces_of(folder, metadata)
+    layout = ObservationLayout.from_space(space)
+    layout = dataclasses.replace(layout, names=own.observation_names, encoding=own.encoding)
+    declared = own.actions or (ActionLayout.from_space(action_space) if action_space else None)
+    warnings = list(fields.pop("reader_warnings"))
+    if left_out := text_keys(space):
+        warnings.append(f"The observation's text was left out: {listed(left_out)}.")
+    choose = functools.partial(_choose_infos, request, declared, title)
     stored = (
         minari_storage.hdf5_episodes(folder, layout, n_episodes, choose)
         if storage == "hdf5"
         else minari_storage.arrow_episodes(folder, layout, n_episodes, storage, choose)
     )
-    warnings = list(fields.pop("reader_warnings"))
-    if left_out := text_keys(space):
-        warnings.append(f"The observation's text was left out: {roles.listed(left_out)}.")
-    episodes = _usable(stored, layout, width, n_steps, settings, str(folder), warnings)
-    dataset = _gather(episodes, layout, declared, (n_episodes, n_steps), on_disk, str(folder))
-    return dataclasses.replace(
-        dataset,
-        terminated=dataset.terminated & (not ignore_done),
-        reference_scores=references,
-        reader_warnings=tuple(warnings),
-        has_rewards=own.get("has_rewards", True),
-        **fields,
+    width = math.prod(declared.shape) if declared else 1
+    require_within_limits(n_rows := n_steps + n_episodes, width, title)
+    n_bytes = n_rows * (layout.size * np.dtype(layout.dtype).itemsize + 8 * width + 10)
+    on_disk = cache.needs_disk(n_bytes, f"{folder}: {n_rows:,} rows", request.streaming)
+    episodes = _usable(stored, layout, width, n_steps, request, title, warnings)
+    arrays, locate = _as_rows(episodes, layout, declared, own, n_rows, on_disk)
+    fields["has_rewards"] = own.has_rewards
+    table = of_roles(
+        title, arrays, observation_layout=layout, action_layout=declared, fields=fields
     )
+    return dataclasses.replace(table, locate=locate, warnings=tuple(warnings))
 
 
 def _metadata_file(folder: Path) -> Path | None:
     if (folder / "metadata.json").is_file():
         return folder / "metadata.json"
     if (folder / "main_data.hdf5").is_file():
-        with hdf5.opened(folder / "main_data.hdf5") as file:
+        with h5py.File(folder / "main_data.hdf5", locking=False) as file:
             return folder / "main_data.hdf5" if "total_episodes" in file.attrs else None
     return None
 
@@ -88,7 +95,7 @@ def _metadata_file(folder: Path) -> Path | None:
 def _read_metadata(folder: Path) -> dict[str, Any]:
     if (folder / "metadata.json").is_file():
         return read_json_object(folder / "metadata.json")
-    with hdf5.opened(folder / "main_data.hdf5") as file:  # Where Minari 0.4 keeps it.
+    with h5py.File(folder / "main_data.hdf5", locking=False) as file:  # Where Minari 0.4 keeps it.
         metadata = dict(file.attrs)
         for name in {"env_spec", "eval_env_spec"} & set(metadata):
             spec = json.loads(metadata[name])
@@ -97,24 +104,19 @@ def _read_metadata(folder: Path) -> dict[str, Any]:
     return metadata
 
 
-def _layouts(
-    observations: ObservationLayout, metadata: dict[str, Any]
-) -> tuple[ObservationLayout, ActionLayout]:
-    """With the names, categories and choices that our own writer keeps in the metadata."""
-    if not (own := metadata.get("tf_offrl")):
-        return observations, ActionLayout.from_space(deserialize_space(metadata["action_space"]))
-    encoding = Encoding.from_json(own["encoding"]) if own.get("encoding") else None
-    names = tuple(own["observation_names"])
-    named = dataclasses.replace(observations, names=names, encoding=encoding)
-    return named, ActionLayout.from_json(own["actions"])
-
-
 def _choose_infos(
-    settings: TableColumns, declared: ActionLayout, place: str, keys: Sequence[str]
+    request: Request, declared: ActionLayout | None, place: str, keys: Sequence[str]
 ) -> dict[str, str]:
-    wanted = [role for role in _EXTRAS if declared.discrete or role != "action_mask"]
-    found = {role: roles.find_role(role, keys, settings, f"{place}, infos") for role in wanted}
-    return {role: names[0] for role, names in found.items() if len(names) == 1}
+    header, chosen = roles.Header(keys, f"{place}, infos"), {"time": minari_infos.TIME}
+    chosen = chosen if minari_infos.TIME in keys else {}
+    for role in ("propensity", "action_mask")[: 1 if declared and not declared.discrete else 2]:
+        found = [
+            name for each in request.settings.given(role) for name in header.require(each, role)
+        ]
+        if getattr(request.settings, role) is None:
+            found = roles.recognized(role, keys, request.earlier.usual_names or roles.USUAL_NAMES)
+        chosen |= {role: found[0]} if len(found) == 1 else {}
+    return chosen
 
 
 def _usable(
@@ -122,11 +124,12 @@ def _usable(
     layout: ObservationLayout,
     width: int,
     n_steps: int,
-    settings: TableColumns,
+    request: Request,
     folder: str,
     warnings: list[str],
-) -> Iterator[tuple[str, Episode]]:
-    """Each sound episode with its place, and its observations flattened."""
+) -> Iterator[tuple[int, Episode]]:
+    """Each sound episode, with its number."""
+    settings = request.settings
     problems, n_read, n_cut, index = [], 0, 0, -1
     for index, episode in enumerate(episodes):
         place, n_read = f"{folder}, episode {index}", n_read + len(episode.actions)
@@ -138,7 +141,8 @@ def _usable(
         if lacks_last and settings.last_row == "step":
             episode, n_cut = _without_last_observation(episode), n_cut + 1
         try:
-            yield place, _checked(episode, layout, width, place)
+            _check(episode, layout, width, place)
+            yield index, episode
         except InputError as error:
             problems.append(str(error))
             if settings.on_bad_rows == "error":
@@ -169,7 +173,7 @@ def _without_last_observation(episode: Episode) -> Episode:
     return Episode(episode.parts, actions, rewards, terminations, infos)
 
 
-def _checked(episode: Episode, layout: ObservationLayout, width: int, place: str) -> Episode:
+def _check(episode: Episode, layout: ObservationLayout, width: int, place: str) -> None:
     length = len(episode.actions)
     if length == 0:
         raise InputError(f"{place} has no steps.")
@@ -191,59 +195,47 @@ def _checked(episode: Episode, layout: ObservationLayout, width: int, place: str
                 f"{place}: {name} has rows of shape {array.shape[1:]}, but its space has "
                 f"{row_size} numbers."
             )
-    with blaming(place), np.errstate(over="ignore"):
-        flat = layout.flatten(episode.parts)
-        actions, rewards = (array.astype(np.float32) for array in episode[1:3])
-    for name, array in (("observations", flat), ("actions", actions), ("rewards", rewards)):
-        require_finite(array, f"{place}: {name}")
-    return episode._replace(parts=[flat])
 
 
-def _gather(
-    episodes: Iterable[tuple[str, Episode]],
+def _as_rows(
+    episodes: Iterable[tuple[int, Episode]],
     layout: ObservationLayout,
-    declared: ActionLayout,
-    most: tuple[int, int],
+    declared: ActionLayout | None,
+    own: OwnMetadata,
+    n_rows: int,
     on_disk: bool,
-    folder: str,
-) -> Dataset:
-    """`most` holds the numbers of episodes and of steps, before any are dropped."""
-    n_steps, width = most[1], math.prod(declared.shape)
-    observations = cache.zeros((sum(most), *layout.shape), layout.dtype, on_disk)
-    actions = cache.zeros((n_steps, width), float if declared.discrete else "f4", on_disk)
-    rewards = cache.zeros((n_steps,), np.float32, on_disk)
-    lengths, terminated, returns, places, columns, row = [], [], [], [], [], 0
-    for index, (place, episode) in enumerate(episodes):
-        length = len(episode.actions)
-        observations[row + index :][: length + 1] = episode.parts[0]
-        actions[row:][:length] = episode.actions.reshape(length, -1)
-        rewards[row:][:length] = episode.rewards.reshape(-1)
-        lengths.append(length)
-        terminated.append(bool(episode.terminations.reshape(-1)[-1]))
-        returns.append(episode.rewards.sum(dtype=np.float64))
-        places.append(place)
-        columns.append(extras.from_infos(episode.infos, length, declared, place))
-        row += length
-    taken, action_layout = read_actions(actions[:row], declared, folder)
-    ends = np.cumsum(lengths)
+) -> tuple[dict[str, Any], Callable[[int], str]]:
+    """`n_rows` is their number before any episode is dropped."""
+    shape = declared.shape if declared else ()
+    parts = [
+        cache.zeros((n_rows, *p.shape), "u1" if p.image else "f4", on_disk) for p in layout.parts
+    ]
+    actions = cache.zeros((n_rows, *shape), "f4" if declared and declared.low else "i8", on_disk)
+    rewards, (terminal, final) = np.zeros(n_rows), np.zeros((2, n_rows), bool)
+    starts, numbers, infos = [0], [], []
+    for number, episode in episodes:
+        start, end = starts[-1], starts[-1] + len(episode.actions)
+        with np.errstate(over="ignore"):  # Overflow gives inf, which is reported by its row.
+            for table, part in zip(parts, episode.parts, strict=True):
+                table[start : end + 1] = part.reshape(-1, *table.shape[1:])
+            actions[start:end] = episode.actions.reshape(-1, *shape)
+        rewards[start:end] = episode.rewards.reshape(-1)
+        rewards[end] = own.last_rewards[number] if own.last_rewards else 0
+        terminal[end], final[end] = episode.terminations.reshape(-1)[-1], True
+        infos.append(
+            minari_infos.as_rows(episode.infos, end - start, declared, f"Episode {number}")
+        )
+        starts.append(end + 1)
+        numbers.append(number)
 
-    def locate(step: int) -> str:
-        episode = int(np.searchsorted(ends, step, side="right"))
-        return f"{places[episode]}, step {step - ends[episode] + lengths[episode]}"
+    def locate(row: int) -> str:
+        episode = bisect.bisect(starts, row) - 1
+        return f"episode {numbers[episode]}, row {row - starts[episode]}"
 
-    joined = {name: np.concatenate([entry[name] for entry in columns]) for name in columns[0]}
-    extras.check(joined, taken, action_layout, (ends - 1)[terminated], locate)
-    return Dataset(
-        observations[: row + len(lengths)],
-        taken,
-        rewards[:row],
-        np.array(lengths),
-        np.array(terminated),
-        np.array(returns),
-        observation_layout=layout,
-        action_layout=action_layout,
-        declares_observations=True,
-        declares_actions=True,
-        on_disk=on_disk,
-        extras=joined,
-    )
+    leaves = [(p.path, table[: starts[-1]]) for p, table in zip(layout.parts, parts, strict=True)]
+    columns = {"action": actions, "reward": rewards, "terminal": terminal, "final": final}
+    arrays = {role: column[: starts[-1]] for role, column in columns.items()}
+    arrays |= {role: np.concatenate([each[role] for each in infos]) for role in infos[0]}
+    if "time" in arrays and own.has_dates:
+        arrays["time"] = arrays["time"].astype("M8[us]")
+    return {"observation": nest(leaves, dict, tuple), **arrays}, locate

@@ -4,7 +4,6 @@ The storage is read directly: Minari 0.5.4 splits arrow episodes longer than 32,
 and its own iterator decodes all the infos, of which training uses two at most.
 """
 
-import contextlib
 import io
 import math
 import re
@@ -16,12 +15,14 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
+from gymnasium import spaces
+from minari.serialization import deserialize_space
 from PIL import Image
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core.layouts import ObservationLayout, Part
-from tf_offrl.data.formats import hdf5
+from tf_offrl.data.table import blaming
 
 # From the keys of the infos, to the key of each extra that they hold.
 ChooseInfos = Callable[[Sequence[str]], dict[str, str]]
@@ -35,23 +36,43 @@ class Episode(NamedTuple):
     infos: dict[str, np.ndarray]
 
 
-@contextlib.contextmanager
-def blaming(place: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
-    except KeyError as error:
-        raise InputError(f"{place} is damaged: it lacks {error}.") from error
-    except (OSError, ValueError, TypeError, AssertionError, pa.ArrowException) as error:
-        raise InputError(f"{place} is damaged: {error}") from error
+def spaces_of(folder: Path, metadata: dict[str, Any]) -> tuple[spaces.Space, spaces.Space | None]:
+    """Minari would make the environment to learn spaces that are not stored. We ask the arrays."""
+    stored = [metadata.get(f"{name}_space") for name in ("observation", "action")]
+    if not all(stored) and metadata.get("data_format", "hdf5") != "hdf5":
+        first = next((folder / "0").glob(f"*.{metadata['data_format']}"))
+        table = pyarrow.dataset.dataset(first, format=metadata["data_format"]).head(1)
+        rows = [table[name][0].as_py() for name in ("observations", "actions")]
+    elif not all(stored):
+        with h5py.File(folder / "main_data.hdf5", locking=False) as file:
+            rows = [_first_row(file[f"episode_0/{name}"]) for name in ("observations", "actions")]
+    if not stored[1] and np.ndim(rows[1]) == 0 and np.asarray(rows[1]).dtype.kind in "iu":
+        return deserialize_space(stored[0]) if stored[0] else _space_of(rows[0]), None
+    observed, taken = (
+        deserialize_space(s) if s else _space_of(rows[i]) for i, s in enumerate(stored)
+    )
+    return observed, taken
+
+
+def _first_row(stored: Any) -> Any:
+    return (
+        {key: _first_row(stored[key]) for key in stored} if hasattr(stored, "keys") else stored[0]
+    )
+
+
+def _space_of(row: Any) -> spaces.Space:
+    if isinstance(row, dict):
+        return spaces.Dict({key: _space_of(child) for key, child in row.items()})
+    if np.asarray(row).dtype == np.uint8:
+        return spaces.Box(0, 255, np.shape(row), np.uint8)
+    return spaces.Box(-np.inf, np.inf, np.shape(row) or (1,))
 
 
 def hdf5_episodes(
     folder: Path, layout: ObservationLayout, count: int, choose: ChooseInfos
 ) -> Iterator[Episode]:
     path = folder / "main_data.hdf5"
-    with hdf5.opened(path) as file:
+    with blaming(path), h5py.File(path, locking=False) as file:
         if len(file) != count:
             raise InputError(
                 f"{path} holds {len(file):,} episodes, but metadata.json says {count:,}."

@@ -17,9 +17,9 @@ from minari.namespace import NAMESPACE_METADATA_FILENAME
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError, cannot_write, first_line
-from tf_offrl.data import extras
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.formats import minari_env, minari_root
+from tf_offrl.data.formats import minari_env, minari_infos, minari_root
+from tf_offrl.data.formats.minari_folder import OwnMetadata
 
 # What HDF5 adds: part-filled chunks along each axis, and an index for each column of an episode.
 _HDF5_SLACK, _HDF5_BYTES_A_COLUMN = 1.25, 4_000
@@ -86,7 +86,7 @@ def _require_listable(dataset_id: str) -> None:
 def _require_room(dataset: Dataset, folder: Path) -> None:
     """HDF5 cannot close a file cleanly once the disk has filled, so that is found out first."""
     arrays = (dataset.observations, dataset.actions, dataset.rewards, *dataset.extras.values())
-    n_columns = len(dataset.observation_layout.parts) + len(dataset.extras) + 4
+    n_columns = len(dataset.observation_layout.parts) + len(dataset.extras) + 5
     slack = _HDF5_SLACK ** dataset.observations[0].ndim
     needed = int(slack * sum(array.nbytes for array in arrays)) + 8 * dataset.n_transitions
     needed += _HDF5_BYTES_A_COLUMN * n_columns * dataset.n_episodes
@@ -117,18 +117,24 @@ def _store(dataset: Dataset, data: Path, dataset_id: str, description: str) -> N
 
 
 def _metadata(dataset: Dataset, dataset_id: str, description: str) -> dict[str, object]:
-    encoding = dataset.observation_layout.encoding
+    unpaid = dataset.returns - np.add.reduceat(dataset.rewards, dataset.starts, dtype=float)
+    has_last_rewards = (
+        abs(unpaid) > 1e-5 * np.add.reduceat(abs(dataset.rewards), dataset.starts)
+    ).any()
+    own = OwnMetadata(
+        dataset.action_layout,
+        dataset.observation_layout.names,
+        dataset.observation_layout.encoding,
+        dataset.env_spec,
+        dataset.has_rewards,
+        has_dates=dataset.times is not None and dataset.times.dtype.kind == "M",
+        last_rewards=tuple(unpaid.tolist()) if has_last_rewards else (),
+    )
     metadata: dict[str, object] = {
         "dataset_id": dataset_id,
         "minari_version": minari.__version__,
         "description": description,
-        "tf_offrl": {
-            "observation_names": dataset.observation_layout.names,
-            "actions": dataclasses.asdict(dataset.action_layout),
-            "env_spec": dataset.env_spec,
-            "encoding": encoding and dataclasses.asdict(encoding),
-            "has_rewards": dataset.has_rewards,
-        },
+        "tf_offrl": dataclasses.asdict(own),
     }
     if dataset.env_spec:
         metadata["env_spec"] = minari_env.spec_for_minari(dataset.env_spec)
@@ -152,5 +158,5 @@ def _episodes(dataset: Dataset) -> Iterator[EpisodeBuffer]:
             rewards=dataset.rewards[start : start + length],
             terminations=is_last & dataset.terminated[index],
             truncations=is_last & ~dataset.terminated[index],
-            infos=extras.to_infos(dataset.extras, slice(start, start + length)),
+            infos=minari_infos.of_steps(dataset, slice(start, start + length)),
         )

@@ -1,6 +1,5 @@
 """RLDS: a tf.data.Dataset of episodes or of steps, or a folder from tensorflow-datasets."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,19 +9,15 @@ import numpy as np
 from tf_offrl.base.errors import InputError, first_line, missing_extra
 from tf_offrl.base.files import read_json_object
 from tf_offrl.base.memory import require_memory
-from tf_offrl.data import actions
-from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import to_dataset
-from tf_offrl.data.formats import keyed
-from tf_offrl.data.formats.tables.columns import TableColumns
-from tf_offrl.data.formats.tables.roles import natural_order
-from tf_offrl.data.rows import Rows
+from tf_offrl.data.columns import Request
+from tf_offrl.data.formats.arrays import chosen_keys, of_roles
+from tf_offrl.data.roles import natural_order
+from tf_offrl.data.table import Table
 
 _STEPS_A_BATCH = 256
 _FLAGS = ("is_first", "is_last", "is_terminal")
 _CLASS_KEYS = ("pythonClassName", "python_class_name", "type")
 _LESS = "Choose fewer parts with TableColumns.observation, or pass dataset.take(N) in Python."
-_SETTINGS = ("observation", "action", "action_type", "last_row")
 
 
 def prepared_folder(path: Path) -> Path | None:
@@ -36,7 +31,7 @@ def is_dataset(source: Any) -> bool:
     return hasattr(source, "element_spec")
 
 
-def read_folder(folder: Path, settings: TableColumns, **options: Any) -> Dataset:
+def read_folder(folder: Path, request: Request) -> Table:
     _require_own_classes(read_json_object(folder / "features.json"), folder / "features.json")
     try:
         import tensorflow_datasets as tfds
@@ -52,66 +47,39 @@ def read_folder(folder: Path, settings: TableColumns, **options: Any) -> Dataset
         raise InputError(
             f"{folder} is not a readable RLDS dataset: {first_line(error)}."
         ) from error
-    dataset = read(episodes, settings, place=str(folder), **options)
-    note = f"Of the splits {', '.join(splits)}, only train was read."
-    return dataclasses.replace(
-        dataset, notes=dataset.notes + (note,) * (split == "train" and len(splits) > 1)
-    )
+    table = of_dataset(episodes, request, str(folder))
+    if split == "train" and len(splits) > 1:
+        table.notes += (f"Of the splits {', '.join(splits)}, only train was read.",)
+    return table
 
 
-def read(
-    source: Any, settings: TableColumns, place: str = "The RLDS dataset", **options: Any
-) -> Dataset:
+def of_dataset(source: Any, request: Request, place: str = "The RLDS dataset") -> Table:
     import tensorflow as tf
 
-    settings.allow_only(_SETTINGS, place)
     if source.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise InputError(f"{place} repeats for ever. Pass it without repeat().")
-    notes, warnings = ["Read as RLDS."], []
+    notes = ["Read as RLDS."]
     try:
-        columns, cuts = _columns(source, settings, place, notes)
+        columns, cuts = _columns(source, request, place, notes)
     except tf.errors.OpError as error:
         raise InputError(f"{place} is damaged: {first_line(error)}.") from error
     first, last, terminal = (
         columns.get(name, np.zeros_like(cuts)).reshape(-1) == 1 for name in _FLAGS
     )
     cuts |= last | np.roll(first, -1)
-    rewards, final = columns.get("reward"), cuts & (last | terminal)
-    paid = (
-        np.zeros_like(cuts)
-        if rewards is None
-        else np.nan_to_num(rewards).reshape(len(cuts), -1).any(axis=1)
-    )
-    if settings.last_row:
-        final = cuts & (settings.last_row == "observation")
-    elif paid.any() and not paid[~final].any():
-        final = np.zeros_like(cuts)
-        warnings.append(
-            "Every reward is on an episode's last step, so those were read as steps. If they hold "
-            "only filler, as RLDS says, set TableColumns.last_row='observation'."
-        )
-    elif len(lost := np.flatnonzero(paid & final)):
-        warnings.append(
-            f"The last steps of {len(lost):,} episodes have a reward, first in row {lost[0]}. RLDS "
-            "calls it filler, so it was left out. To keep it, set TableColumns.last_row='step'."
-        )
-    # Some writers set is_terminal on the step before the last as well, or only there.
-    terminal = cuts & (terminal | (np.roll(terminal & ~cuts, 1) & final))
-    taken = _actions(_under(columns, "action"))
-    taken[final] = taken[final.argmin()]
-    if rewards is not None:
-        rewards[final] = 0
-    observed = _under(columns, "observation")
-    rows = Rows(observed.get("", observed), taken, rewards, terminal, cuts, final_rows=final)
-    layout = None
-    if settings.action_type:
-        rows.actions, layout = actions.retyped(taken, settings.action_type == "discrete", place)
-    dataset = to_dataset(rows, place, action_layout=layout, **options)
-    return dataclasses.replace(
-        dataset,
-        notes=(*notes, *dataset.notes),
-        reader_warnings=(*warnings, *dataset.reader_warnings),
-    )
+    final = cuts & (last | terminal)
+    observed, taken = (_under(columns, role) for role in ("observation", "action"))
+    arrays = {
+        "observation": observed.get("", observed),
+        "action": taken.get("", taken),
+        "reward": columns.get("reward"),
+        # Some writers set is_terminal on the step before the last as well, or only there.
+        "terminal": cuts & (terminal | (np.roll(terminal & ~cuts, 1) & final)),
+        "timeout": cuts,
+        "episode_start": np.roll(cuts, 1),
+        "episode_end": final,
+    }
+    return of_roles(place, arrays, *notes)
 
 
 def _require_own_classes(entry: Any, path: Path) -> None:
@@ -125,7 +93,7 @@ def _require_own_classes(entry: Any, path: Path) -> None:
 
 
 def _columns(
-    source: Any, settings: TableColumns, place: str, notes: list[str]
+    source: Any, request: Request, place: str, notes: list[str]
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The used arrays over all steps, and where each episode of the source ends."""
     pieces: dict[str, list[np.ndarray]] = {}
@@ -139,7 +107,8 @@ def _columns(
             for role in ("observation", "action"):
                 if not (keys := _under(batch, role)):
                     raise InputError(f"{place}: its steps have no {role}, only {', '.join(batch)}.")
-                chosen = keyed.choose(keys, role, settings, place, notes)
+                chosen, said = chosen_keys(keys, role, request, place)
+                notes += said
                 pieces |= {f"{role}/{key}".rstrip("/"): [] for key in chosen}
         for name, arrays in pieces.items():
             arrays.append(batch[name])
@@ -178,9 +147,3 @@ def _leaves(nested: Any, path: str) -> Iterator[tuple[str, np.ndarray]]:
 def _under(columns: Mapping[str, np.ndarray], role: str) -> dict[str, np.ndarray]:
     split = ((name.partition("/"), array) for name, array in columns.items())
     return {key: array for (top, _, key), array in split if top == role}
-
-
-def _actions(parts: Mapping[str, np.ndarray]) -> np.ndarray:
-    if len(parts) == 1:
-        return next(iter(parts.values()))
-    return np.hstack([array.reshape(len(array), -1) for array in parts.values()])

@@ -8,12 +8,13 @@ import numpy as np
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.tf_agents_import import import_tf_agents
-from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.episodes import to_dataset
-from tf_offrl.data.formats.tables.roles import natural_order
-from tf_offrl.data.rows import Rows
+from tf_offrl.core.layouts import ActionLayout
+from tf_offrl.data.formats.arrays import of_roles
+from tf_offrl.data.roles import natural_order
+from tf_offrl.data.table import Table
 
 _LAST = 2  # StepType.LAST
+_FIELDS = ("observation", "action", "reward", "discount", "step_type", "next_step_type")
 
 
 def record_files(path: Path) -> list[Path]:
@@ -29,7 +30,7 @@ def record_files(path: Path) -> list[Path]:
     ]
 
 
-def read_records(files: Sequence[Path], *, ignore_done: bool) -> Dataset:
+def read_records(files: Sequence[Path]) -> Table:
     """Each file holds one environment's steps in order, with its .spec file beside it."""
     encoding = import_tf_agents("utils.example_encoding_dataset", "Reading TFRecord trajectories")
     import tensorflow as tf
@@ -53,7 +54,7 @@ def read_records(files: Sequence[Path], *, ignore_done: bool) -> Dataset:
         whole = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)
         streams += split_environments(whole, batch_axis=1 if whole.reward.ndim == 2 else None)
     action_spec = spec["action"] if isinstance(spec, Mapping) else spec.action
-    return from_streams(streams, action_spec, str(files[0]), ignore_done=ignore_done)
+    return from_streams(streams, action_spec, str(files[0]))
 
 
 def split_environments(trajectory: Any, batch_axis: int | None) -> list[Any]:
@@ -69,44 +70,17 @@ def split_environments(trajectory: Any, batch_axis: int | None) -> list[Any]:
     ]
 
 
-def from_streams(
-    streams: Sequence[Any], action_spec: Any, place: str, *, ignore_done: bool
-) -> Dataset:
+def from_streams(streams: Sequence[Any], action_spec: Any, place: str) -> Table:
     """Each stream is a Trajectory of arrays over time."""
     import tensorflow as tf
 
-    pieces = []
-    for stream in streams:
-        # A boundary row is no transition: it only holds the final observation of the row before.
-        steps = np.flatnonzero(np.asarray(stream.step_type) != _LAST)
-        ends = np.asarray(stream.next_step_type)[steps] == _LAST
-        terminal = ends & (np.asarray(stream.discount)[steps] == 0)
-        following = np.minimum(steps + 1, len(stream.step_type) - 1)
-        continues = (
-            np.asarray(stream.step_type)[following] == np.asarray(stream.next_step_type)[steps]
-        )
-        known = continues & (following > steps)
-        keep = known | terminal  # Without its next observation, only a termination is usable.
-        cut = ends | ~np.append(keep[1:], False)
-        steps, following = steps[keep], np.where(known, following, steps)[keep]
-
-        def rows(nested: Any, index: np.ndarray) -> Any:
-            return tf.nest.map_structure(lambda array: np.asarray(array)[index], nested)
-
-        pieces.append(
-            [
-                rows(stream.observation, steps),
-                rows(stream.action, steps),
-                rows(stream.reward, steps),
-                terminal[keep],
-                cut[keep],
-                rows(stream.observation, following),
-            ]
-        )
-    joined = tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *pieces)
-    return to_dataset(
-        Rows(*joined), place, action_space=action_space_of(action_spec), ignore_done=ignore_done
-    )
+    fields = [{name: getattr(stream, name) for name in _FIELDS} for stream in streams]
+    arrays = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *fields)
+    arrays["terminal"] = (arrays["next_step_type"] == _LAST) & (arrays.pop("discount") == 0)
+    lengths = [len(stream.step_type) for stream in streams]
+    arrays["episode_start"] = np.isin(np.arange(sum(lengths)), np.cumsum([0, *lengths]))
+    space = action_space_of(action_spec)
+    return of_roles(place, arrays, action_layout=space and ActionLayout.from_space(space))
 
 
 def action_space_of(spec: Any) -> Any:

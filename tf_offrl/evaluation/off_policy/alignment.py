@@ -40,10 +40,10 @@ class Alignment:
         if self._ours.discrete:
             return tf.gather(self._places, action)
         given = tf.reshape(units.action_to_user(self._ours, action), (-1, self._ours.size))
-        given = units.action_to_agent(
-            self._theirs, tf.gather(given, self._places.argsort(), axis=1)
-        )
-        return given + 0 * action  # Clipping may hide a NaN.
+        given = tf.gather(given, self._places.argsort(), axis=1)
+        # Not clipped to the log's bounds, which would put another policy in this one's place.
+        given = (given - self._theirs.centre) / self._theirs.half_width
+        return given + 0 * action  # The policy's own clipping may hide a NaN.
 
 
 def _observation_columns(

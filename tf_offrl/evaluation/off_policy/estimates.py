@@ -18,7 +18,7 @@ from tf_offrl.evaluation.off_policy.fqe import FittedQ
 from tf_offrl.evaluation.off_policy.model import Rollouts, WorldModel
 from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.evaluation.off_policy.settings import ESTIMATORS, FQE, Judging
-from tf_offrl.evaluation.off_policy.support import Support
+from tf_offrl.evaluation.off_policy.support import Support, Unsupported
 from tf_offrl.evaluation.off_policy.view import View
 from tf_offrl.evaluation.off_policy.weighting import Weighting
 from tf_offrl.evaluation.off_policy.weights import Weighted
@@ -33,7 +33,7 @@ class Evidence:
 
     view: View
     objective: Objective
-    unsupported: dict[Candidate, float]
+    unsupported: dict[Candidate, Unsupported]
     unused: dict[str, str]  # Why each other estimator was not used.
     fqe: dict[Candidate | None, np.ndarray] = dataclasses.field(default_factory=dict)
     outside: dict[Candidate, float] = dataclasses.field(default_factory=dict)
@@ -139,11 +139,11 @@ def _model_sizes(view: View, objective: Objective, settings: Judging) -> tuple[A
 
 def _shares_unsupported(
     view: View, clone: Clone | None, candidates: Sequence[Candidate]
-) -> dict[Candidate, float]:
+) -> dict[Candidate, Unsupported]:
     """Leaves out the broken candidates, so that they do not stop the rest."""
     support, shares = Support(view, clone), {}
     for candidate in candidates:
-        if np.isfinite(share := support.unsupported_share(candidate)):
+        if share := support.unsupported(candidate):
             shares[candidate] = share
         else:
             console.warn(f"{candidate.label} gives actions that are not finite, and is not ranked.")
@@ -158,4 +158,4 @@ def _play(found: Evidence, model: WorldModel, clone: Clone) -> None:
         found.model[None] = model.calibrate(clone)
         for candidate in found.unsupported:
             found.model[candidate] = model.play(candidate)
-            progress.advance(1)
+            progress.update(1)

@@ -150,7 +150,7 @@ class FittedQ(Agent):
                 draws = range(n_draws if are_random[index] else 1)
                 drawn = np.stack([candidate.actions_at(positions, draw) for draw in draws], axis=1)
                 table[:, :, index] = np.nan_to_num(drawn)
-                progress.advance(1)
+                progress.update(1)
         return table
 
     def values_at(self, steps: np.ndarray, actions: np.ndarray, ahead: int = 0) -> np.ndarray:

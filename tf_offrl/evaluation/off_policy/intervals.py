@@ -50,11 +50,3 @@ class Members:
     def interval(self, values: np.ndarray, n_compared: int = 1) -> Interval:
         freedom = min(len(values), self.n_blocks) - 1
         return Interval.around(values.mean(), values.std(ddof=1), freedom, n_compared, self.slack)
-
-    def agree_on_a_gain(self, gains: np.ndarray) -> bool:
-        """Whether their mean is clearly positive, by a one-sided t test at 5%.
-
-        This is weaker than an interval above 0, since the members share one log's luck.
-        """
-        error = gains.std(ddof=1) / np.sqrt(len(gains))
-        return bool(gains.mean() > stats.t.isf(0.05, len(gains) - 1) * error + self.slack)

@@ -56,7 +56,7 @@ class Rule(Candidate):
         if actions.discrete:
             return self._as_choices(given, actions), None
         scaled = (given.astype(np.float32) - actions.centre) / actions.half_width
-        return np.where(np.isfinite(scaled), scaled.clip(-1, 1), np.float32("nan")), None
+        return np.where(np.isfinite(scaled), scaled, np.float32("nan")), None
 
     def _as_rows(self, given: Any, n: int, layout: ActionLayout) -> np.ndarray:
         if isinstance(given, Mapping) or hasattr(given, "columns"):

@@ -1,15 +1,25 @@
 """Whether a policy's actions resemble those that were logged in similar states."""
 
+import dataclasses
+
 import numpy as np
 
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.clone import Clone
 from tf_offrl.evaluation.off_policy.view import View
 
-MOST_UNSUPPORTED = 0.2
 _N_ROWS, _N_NEIGHBOURS, _CHUNK, _MOST_SEARCHED = 1024, 10, 128, 50_000
 _FAR, _NEAR_ENOUGH = 1.5, 0.05
 _RARE = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Unsupported:
+    """Shares of a candidate's actions: unlike the log's in similar states, and beyond them all."""
+
+    share: float
+    standard_error: float
+    out_of_range: float = 0.0
 
 
 class Support:
@@ -28,14 +38,19 @@ class Support:
             usual = np.percentile(self._distances(view.actions[self._steps]), 95)
             self._far = _FAR * usual + _NEAR_ENOUGH
 
-    def unsupported_share(self, candidate: Candidate) -> float:
-        """NaN if its actions are not finite."""
+    def unsupported(self, candidate: Candidate) -> Unsupported | None:
+        """None if its actions are not finite."""
         candidate.load()
         actions = candidate.actions_at(self._view.positions[self._steps])
+        if not np.isfinite(actions).all():
+            return None
         if self._view.task.actions.discrete:
-            return float(self._is_rare[np.arange(len(actions)), actions].mean())
-        is_finite = np.isfinite(actions).all()
-        return float(np.mean(self._distances(actions) > self._far)) if is_finite else np.nan
+            is_far, is_outside = self._is_rare[np.arange(len(actions)), actions], np.zeros(1, bool)
+        else:
+            is_outside = (np.abs(actions) > 1 + _NEAR_ENOUGH).any(axis=1)
+            is_far = is_outside | (self._distances(actions) > self._far)
+        error = is_far.std() / np.sqrt(len(is_far))
+        return Unsupported(float(is_far.mean()), float(error), float(is_outside.mean()))
 
     def _neighbours(self) -> np.ndarray:
         """The steps at the nearest states of other blocks."""

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from tf_offrl.evaluation.off_policy import periods
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.estimates import Evidence
 from tf_offrl.evaluation.off_policy.intervals import Interval, Members
 from tf_offrl.evaluation.off_policy.settings import Judging
-from tf_offrl.evaluation.off_policy.support import MOST_UNSUPPORTED
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot_tell"
 LEAST_BLOCKS = 4
 _MOST_OUTSIDE, _MOST_BEYOND = 0.05, 0.2
+_MOST_UNSUPPORTED, _MOST_OUT_OF_RANGE = 0.2, 0.01
+_Z = 1.96
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +74,14 @@ class Scales:
         grounds = self._grounds_to_set_aside(candidate)
         has_evidence = self._found.view.n_blocks >= LEAST_BLOCKS
         verdict, doubts = CANNOT_TELL, self._doubts(candidate)
+        if missing := self._share_without_evidence(candidate):
+            charge = missing * max(value.mean - self._worst_value(), 0)
+            value, gain = value.stretched(-charge), gain.stretched(-charge)
+            if missing >= 0.01 and not grounds:
+                doubts.append(
+                    f"no evidence: the log lacks {missing:.0%} of its decisions, so the interval "
+                    "allows for their earning the least logged reward"
+                )
         if gain.low > 0 and not is_unseen:
             doubts.append("seen: it may only look better because it was trained on this data")
         if gain.low > 0 and has_evidence and is_unseen and not grounds:
@@ -87,20 +97,11 @@ class Scales:
             "gain_low": gain.low,
             "gain_high": gain.high,
             "verdict": verdict,
+            "assumptions": self._assumptions(opinions),
             "set_aside": bool(grounds),
             "warnings": grounds + doubts,
             "estimators": {name: opinion.figures() for name, opinion in opinions.items()},
         }
-
-    def models_favour(self, candidate: Candidate, other: Candidate) -> bool:
-        """Whether the models agree on a gain, where no other estimator could be asked."""
-        played = self._found.model
-        if self._found.fqe or not {candidate, other} <= set(played):
-            return False
-        if self._found.view.n_blocks < LEAST_BLOCKS or self._grounds_to_set_aside(candidate):
-            return False
-        gains = played[candidate].values - played[other].values
-        return not self._doubts(candidate) and self._members.agree_on_a_gain(gains)
 
     def logging_policy(self) -> dict[str, Any]:
         """Its value by the same estimators, beside what the log itself earned."""
@@ -156,20 +157,62 @@ class Scales:
         freedom, floor = details["effective_size"] - 1, ours.pooled_error(theirs)
         value = Interval.around(mean, max(redrawn.std(), ours.pooled_error()), freedom)
         gain = Interval.around(mean - base_mean, max((redrawn - base).std(), floor), freedom, n)
+        if not weighting.is_logged:
+            gains = ours.terms() - (ours.returns if theirs is None else theirs.terms())
+            gain = Interval.joined([gain], [periods.interval(gains, found.view.period, n)])
+            agreements = ours.agreements - (0 if theirs is None else theirs.agreements)
+            surprises = ours.returns - ours.first_values
+            gain = gain.stretched(-periods.covariance(found.view.log, agreements, surprises))
         is_reliable = details["reliable"]
         return Opinion(
             value, gain, details, is_reliable, is_reliable and found.objective.is_one_step
         )
 
+    def _share_without_evidence(self, candidate: Candidate) -> float:
+        """The share of its decisions that the log surely lacks."""
+        found, weighting = self._found, self._found.weighting
+        # A fitted density is too rough for its weights to have a mean of 1.
+        are_sound = weighting and (weighting.is_logged or found.view.task.actions.discrete)
+        if are_sound and candidate in found.weighted and found.objective.is_one_step:
+            weights = found.weighted[candidate].weights[:, 0]
+            share, error = 1 - weights.mean(), weights.std() / np.sqrt(len(weights))
+        else:
+            unsupported = found.unsupported[candidate]
+            share, error = unsupported.share, unsupported.standard_error
+        return float(max(share - _Z * error, 0))
+
+    def _worst_value(self) -> float:
+        """A convention and no bound, since what was never tried may be worse than all that was."""
+        log, objective = self._found.view.log, self._found.objective
+        worst = float(log.rewards.min()) * objective.counted_steps(log)
+        may_end_early = log.terminated.any() and not objective.is_one_step
+        return min(worst, float(log.rewards.min())) if may_end_early else worst
+
+    def _assumptions(self, opinions: dict[str, Opinion]) -> list[str]:
+        """Clauses for the verdict's own sentence."""
+        objective, weighting, clauses = self._found.objective, self._found.weighting, []
+        if objective.kind == "per_step":
+            clauses.append(f"over the next {objective.horizon:,} steps")
+        is_weighted = "weighted" in opinions and opinions["weighted"].counts
+        if not (is_weighted and weighting and weighting.is_logged):
+            clauses.append("if nothing unlogged swayed the actions")
+        return clauses
+
     def _grounds_to_set_aside(self, candidate: Candidate) -> list[str]:
-        grounds, share = [], self._found.unsupported[candidate]
+        grounds, unsupported = [], self._found.unsupported[candidate]
         if candidate.diverged:
             grounds.append("diverged: in training, its Q values left the range that rewards allow")
         if self._found.outside.get(candidate, 0) > _MOST_OUTSIDE:
             grounds.append("diverging: FQE's targets left the range that the rewards allow")
-        if share > MOST_UNSUPPORTED:
+        if unsupported.out_of_range > _MOST_OUT_OF_RANGE:
             grounds.append(
-                f"unsupported: {share:.0%} of its actions are unlike any logged in similar states"
+                f"unsupported: {unsupported.out_of_range:.0%} of its actions lie beyond the log's, "
+                f"which are of {self._found.view.task.actions.describe()}"
+            )
+        elif unsupported.share > _MOST_UNSUPPORTED:
+            grounds.append(
+                f"unsupported: {unsupported.share:.0%} of its actions are unlike any logged in "
+                "similar states"
             )
         return grounds
 

@@ -15,6 +15,7 @@ from tf_offrl.core.task import ACTION_MASK, Task
 from tf_offrl.data import arrays, holdout
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.statistics import observation_statistics
+from tf_offrl.evaluation.off_policy import periods
 from tf_offrl.sampling.derived import stacks_at
 from tf_offrl.sampling.placement import place
 from tf_offrl.training.learner import Learner
@@ -26,18 +27,24 @@ _UPDATES_A_CALL = 200
 class View:
     """`rows` has a flat stack for each stored observation, in the user's units.
 
-    Actions, in the stacks too, are in the agent's units of the log's own layout. Each member sees
-    the log's blocks resampled by its column of `weights`, and at least one member lacks each block.
+    Actions, in the stacks too, are in the agent's units of bounds that hold every logged action.
+    Each member sees the log's blocks resampled by its column of `weights`, and at least one member
+    lacks each block.
     """
 
     def __init__(self, log: Dataset, history: History, n_members: int, seed: int) -> None:
-        self.log, self.history, self.n_members, self.seed = log, history, n_members, seed
+        self.log = log = _unclipped(log)
+        self.history, self.n_members, self.seed = history, n_members, seed
         self.positions = arrays.spans(log.observation_starts, log.lengths)  # Of each step's row.
         self.actions = units.action_to_agent(log.action_layout, tf.constant(log.actions)).numpy()
         self.masks = _masks(log)
-        lengths = holdout.blocks(log)[1]
-        self.n_blocks, self.block = len(lengths), np.repeat(np.arange(len(lengths)), lengths)
-        self.weights = _resampled(self.n_blocks, n_members, self.rng())[self.block]
+        self.block = holdout.groups(log)
+        self.n_blocks = int(self.block.max()) + 1
+        self.period = periods.of_episodes(log, self.block[log.starts])
+        resampled = self.block
+        if periods.have_spells(log):
+            resampled = np.repeat(self.period, log.lengths)
+        self.weights = _resampled(resampled.max() + 1, n_members, self.rng())[resampled]
         self.rows = _stacked(log, history)
         layout = ObservationLayout((Part((), self.rows.shape[1:]),))
         self.task = Task(layout, log.action_layout, masked=self.masks is not None)
@@ -58,7 +65,9 @@ class View:
         return (rows - self.mean) / self.scale
 
     def features(self, actions: tf.Tensor) -> tf.Tensor:
-        return units.action_features(self.task.actions, actions)
+        return (
+            tf.one_hot(actions, self.task.actions.size) if self.task.actions.discrete else actions
+        )
 
     def masks_at(self, positions: np.ndarray) -> np.ndarray | None:
         return None if self.masks is None else self.masks[positions]
@@ -95,8 +104,19 @@ class View:
             while (n_updates := min(_UPDATES_A_CALL, phase.length - learner.step)) > 0:
                 learner.take_metrics()  # So that only the last updates' are left.
                 learner.advance(learner.step + n_updates)
-                progress.advance(n_updates)
+                progress.update(n_updates)
         return learner
+
+
+def _unclipped(log: Dataset) -> Dataset:
+    """The log may have been given a run's bounds, which would change the actions that it shows."""
+    layout = log.action_layout
+    if layout.discrete:
+        return log
+    low = np.minimum(layout.low, log.actions.min(axis=0)).tolist()
+    high = np.maximum(layout.high, log.actions.max(axis=0)).tolist()
+    wider = dataclasses.replace(layout, low=tuple(low), high=tuple(high))
+    return dataclasses.replace(log, action_layout=wider)
 
 
 def _stacked(log: Dataset, history: History) -> np.ndarray:
@@ -126,7 +146,8 @@ def _only_flags(rows: np.ndarray) -> np.ndarray:
 def _resampled(n_blocks: int, n_members: int, rng: np.random.Generator) -> np.ndarray:
     """[blocks, members]: how often each member draws each block."""
     counts = np.ones((n_blocks, n_members), np.float32)
-    lacking = rng.permutation(n_blocks) % n_members  # In turn, one could miss every morning.
+    # Shuffled, or a daily cycle could hide every morning from one member.
+    lacking = rng.permutation(n_blocks) % n_members
     for member in range(n_members * (n_blocks > 1)):
         offered = np.flatnonzero(lacking != member)
         counts[:, member] = np.bincount(rng.choice(offered, n_blocks), minlength=n_blocks)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import special, stats
 
 from tf_offrl.evaluation.off_policy import weights
 from tf_offrl.evaluation.off_policy.candidates import Candidate
@@ -32,7 +33,8 @@ class Weighting:
             self._logged = np.maximum(fitted, np.log(LEAST_PROPENSITY))
             self.floored = float(np.mean(fitted < self._logged))
         n_redraws = int(np.clip(_MOST_COUNTS // log.n_episodes, 200, _N_REDRAWS))
-        self.counts = weights.redraws(log.n_episodes, n_redraws, self._view.rng())
+        counts = weights.redraws(self._view.n_blocks, n_redraws, self._view.rng())
+        self.counts = counts[:, self._view.block[log.starts]]
 
     def of_candidates(self) -> Iterator[Weighted]:
         view, critics = self._view, self._critics
@@ -80,15 +82,20 @@ class Weighting:
                     candidate.probabilities_of(view.actions, view.positions).astype(float)
                 )
         # One draw of a random policy serves, as the kernel is then right on average.
-        noise = self._settings.action_noise
-        gaps = (candidate.actions_at(view.positions) - view.actions).astype(float) / noise
-        return -(0.5 * gaps**2 + np.log(noise * np.sqrt(2 * np.pi))).sum(axis=1)
+        noise, chosen = self._settings.action_noise, candidate.actions_at(view.positions)
+        # The noise is reflected at the bounds, where half of it would otherwise find no evidence.
+        centres = np.array([chosen, 2 - chosen, -2 - chosen], float)
+        kernels = stats.norm.logpdf(view.actions, centres, noise)
+        kernels[1:, np.abs(chosen) > 1 + noise] = -np.inf
+        return special.logsumexp(kernels, axis=0).sum(axis=1)
 
     def _state_values(self, steps: np.ndarray, ahead: int) -> np.ndarray:
         drawn = self._critics.draw_actions(self._view.positions[steps] + ahead, _N_DRAWS)
         if not self._view.task.actions.discrete:
             noise = self._view.rng().normal(size=(len(steps), _N_DRAWS, *drawn.shape[2:]))
-            drawn = (drawn + self._settings.action_noise * noise).astype(np.float32)
+            noisy = drawn + self._settings.action_noise * noise
+            bounds = np.maximum(np.abs(drawn), 1)
+            drawn = (2 * noisy.clip(-bounds, bounds) - noisy).astype(np.float32)
         values = [self._unseen_values(steps, draw, ahead) for draw in drawn.swapaxes(0, 1)]
         return np.mean(values, axis=0)
 

@@ -33,6 +33,8 @@ class Weighted:
         largest = np.nan_to_num(logs.max(axis=0), neginf=0)
         self._relative, self._size = np.exp(logs - largest), np.exp(np.minimum(largest, 300))
         self.returns = self._rewards.sum(axis=1)
+        # To first order, the gain is the covariance of these with the returns.
+        self.agreements = np.expm1(np.minimum(ratios, 300)).sum(axis=1)
 
     @property
     def weights(self) -> np.ndarray:
@@ -52,9 +54,16 @@ class Weighted:
             "pdis": (weights * self._rewards).sum(axis=1),
             "wpdis": (normalized * self._rewards).sum(axis=1),
             "dr": self.first_values + (weights * self._errors).sum(axis=1),
-            "wdr": self.first_values + (self._normalized(0) * self._errors).sum(axis=1),
+            "wdr": self.terms(),
         }
         return {name: float(each.mean()) for name, each in terms.items()}
+
+    def terms(self) -> np.ndarray:
+        """Each episode's part in WDR, which is their mean."""
+        normalized = self._normalized(0)
+        corrections = normalized * self._errors
+        # A heavy weight also raises the mean that all the weights are divided by.
+        return self.first_values + (corrections - (normalized - 1) * corrections.mean(0)).sum(1)
 
     def redrawn(self, counts: np.ndarray) -> np.ndarray:
         """WDR for each row of [redraws, episodes], with the weights normalised anew."""

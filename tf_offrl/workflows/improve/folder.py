@@ -1,19 +1,23 @@
 """The directory that `improve` fills. Once it is finished, it also opens as the chosen run."""
 
+import contextlib
 import dataclasses
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from tf_offrl.base import files, pictures
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
+from tf_offrl.data.columns import Reading
 from tf_offrl.export.destination import Destination
 from tf_offrl.runs.directory import RunDirectory, read_manifest
 from tf_offrl.runs.resume import TO_START_AGAIN
 from tf_offrl.runs.run import Run
+from tf_offrl.workflows.improve.ladder import Rung
 
-_MARK = "tf_offrl_improve"
+_MARK, _VERSION = "tf_offrl_improve", 2
 
 
 class Folder:
@@ -26,11 +30,54 @@ class Folder:
     @property
     def record(self) -> dict[str, Any]:
         """What was asked, and as far as it has come, the rungs' lengths and the result."""
-        stored = files.json_object_or_empty(self._record)
-        return stored if _MARK in stored else {}
+        return files.own_record(self._record, _MARK)
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """Release 1.1.0 did not record the next step, or which rungs it left out."""
+        record = self.record
+        result, rungs = record["result"], record["request"]["set of agents"]
+        untried = [name for name in rungs if name not in record["lengths"]]
+        following = "deploy" if result["verdict"] == "better" else "keep"
+        return {"next": following, "untried": untried} | result
+
+    def reading(self) -> Reading | None:
+        """How the runs that were begun here read the log."""
+        begun = (
+            RunDirectory(self.candidates / name) for name in read_manifest(self.candidates) or ()
+        )
+        return next((each.read_info().reading for each in begun if each.has_checkpoints), None)
+
+    def as_begun(self, rung: Rung, chosen: Collection[str]) -> Rung:
+        """In an earlier release's folder, a setting that was not `chosen` keeps its old default."""
+        record = self.record
+        if record.get(_MARK, _VERSION) == _VERSION or "request" not in record:
+            return rung
+        stored = {
+            name: record["request"][key]
+            for name in rung.agent.values()
+            if name not in chosen and (key := f"{name} for {rung.name}") in record["request"]
+        }
+        return dataclasses.replace(rung, agent=dataclasses.replace(rung.agent, **stored))
+
+    def is_finished(self, minutes: float) -> bool:
+        """With more `minutes` than before, it is not finished while a rung is untried."""
+        if not self.record.get("result") or not self.report.exists():
+            return False
+        if self.result["untried"] and minutes > self.record.get("minutes", 0):
+            return False
+        return self.result["next"] != "deploy" or Destination(self.export).manifest.is_whole
+
+    def remove_export(self) -> None:
+        """An earlier verdict's policy must not pass for this one's. The user's own files stay."""
+        for path in Destination(self.export).claim(overwrite=True):
+            path.unlink()
+        for folder in sorted(self.export.glob("**/"), reverse=True):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
     def note(self, **entries: Any) -> None:
-        files.write_json(self._record, self.record | {_MARK: 1} | entries)
+        files.write_json(self._record, {_MARK: _VERSION} | self.record | entries)
 
     def require_ours(self) -> None:
         self.directory.require_ours()
@@ -51,7 +98,7 @@ class Folder:
             self.directory.clear()
             # The export stays until the next replaces it: without it, its folder looks foreign.
             self.report.unlink(missing_ok=True)
-            files.write_json(self._record, {_MARK: 1})
+            files.write_json(self._record, {_MARK: _VERSION})
         elif changed := [
             name for name, value in request.items() if earlier.get(name, value) != value
         ]:
@@ -66,10 +113,8 @@ class Folder:
         agent = run.experiment.agent
         agent = dataclasses.replace(agent, default_policy=policy.partition("(")[0])
         experiment = dataclasses.replace(run.experiment, agent=agent)
-        warnings = [each for each in run.info.get("warnings", ()) if each["step"] <= step]
-        files.write_json(
-            self.path / "run.json", run.info | {"stopped_at": step, "warnings": warnings}
-        )
+        warnings = tuple(each for each in run.info.warnings if each.step <= step)
+        self.directory.write_info(dataclasses.replace(run.info, stopped_at=step, warnings=warnings))
         self.directory.clear()
         with files.staged(self.path, last="checkpoints") as scratch:
             files.write_json(scratch / "config.json", stored_config.to_json(experiment))

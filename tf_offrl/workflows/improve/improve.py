@@ -23,7 +23,7 @@ from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import load_data, split_source
 from tf_offrl.workflows.export_policy import export
 from tf_offrl.workflows.improve import ladder
-from tf_offrl.workflows.improve.decision import CONFIRMING, Decision, decide
+from tf_offrl.workflows.improve.decision import CONFIRMING, DEPLOY, Decision, decide
 from tf_offrl.workflows.improve.folder import Folder
 from tf_offrl.workflows.improve.ladder import Rung
 from tf_offrl.workflows.improve.training import Trainer
@@ -44,10 +44,11 @@ def improve(
     gin_bindings: Sequence[str] = (),
     **settings: Any,
 ) -> dict[str, Any]:
-    """Goes from a log to a judged, exported policy, and gives what `improve --json` prints.
+    """Goes from a log to a judged policy, and gives what `improve --json` prints.
 
     `dataset` is anything that `load_dataset` takes. `settings` are fields of gin's Experiment,
-    such as `seed`, `columns` and `init_from`. The same call again resumes.
+    such as `seed`, `columns` and `init_from`. The same call again resumes. The policy is
+    exported only if the verdict is "better".
     """
     began = time.monotonic()
     if (
@@ -65,29 +66,32 @@ def improve(
     )
     if deployed and deployed.root_dir.resolve().is_relative_to(folder.path.resolve()):
         raise InputError(f"--init_from lies within {folder.path}. Use another --root_dir.")
-    whole = load_data(dataclasses.replace(experiment, holdout=0, n_train=None), given)
+    reading = None if overwrite else folder.reading()
+    reading = reading or (deployed.reading_for_other_data if deployed else None)
+    whole = load_data(dataclasses.replace(experiment, holdout=0, n_train=None), given, reading)
     introduce(whole)
     estimates.require_judgeable(whole)
     Objective.fitting(whole, fqe)  # It refuses a horizon that the episodes pass.
     kept, held = holdout.split(whole, experiment.holdout)
     holdout.split(held, 0.5)  # So that too little data is refused before any training.
     rungs = _rungs(kept, experiment, overrides, deployed or None)
+    if not overwrite:
+        rungs = [folder.as_begun(r, overrides.get(type(r.agent).__name__, ())) for r in rungs]
     request = _request(whole, experiment, rungs, fqe, judging)
     with folder.directory.locked():
         folder.begin(request, overwrite=overwrite)
-        if "result" in folder.record and folder.report.exists() and folder.export.exists():
+        if folder.is_finished(minutes):
             console.say(f"{folder.path} has already finished, so nothing is trained.")
             return _with_paths(folder)
         shared = dataclasses.replace(experiment, dataset=whole.source, n_eval_episodes=0)
         deadline = began + 60 * minutes * _SHARE_FOR_TRAINING
-        runs = Trainer(shared, folder, None if given is None else whole).train(
-            rungs, minutes, deadline
-        )
+        trainer = Trainer(shared, folder, whole, in_workers=given is None)
+        runs = trainer.train(rungs, minutes, deadline)
         haste = min(1, max(minutes / _MINUTES_FOR_FULL_EFFORT, _LEAST_EFFORT))
-        judging = dataclasses.replace(judging, effort=judging.effort * haste)
-        _deliver(
-            decide(runs, deployed or None, whole, held, (fqe, judging), experiment.seed), folder
-        )
+        judges = fqe, dataclasses.replace(judging, effort=judging.effort * haste)
+        n_looks = folder.record.get("n_looks", 0) + 1
+        decision = decide(runs, deployed or None, whole, held, judges, experiment.seed, n_looks)
+        folder.note(result=_deliver(decision, folder), n_looks=n_looks)
     return _with_paths(folder)
 
 
@@ -107,9 +111,7 @@ def _read_settings(
     experiment, sections, overrides = parsed("")
     if experiment.init_from:
         earlier = Run(experiment.init_from, trust_env_code=experiment.trust_env_code).experiment
-        experiment, sections, overrides = parsed(
-            stored_config.reading_to_gin(earlier.for_new_data())
-        )
+        experiment, sections, overrides = parsed(stored_config.reading_to_gin(earlier))
     if (
         experiment.callbacks
         or experiment.total_train_steps
@@ -145,24 +147,35 @@ def _request(
     return json.loads(json.dumps(request))
 
 
-def _deliver(decision: Decision, folder: Folder) -> None:
-    row, run = decision.row, decision.chosen.run
+def _deliver(decision: Decision, folder: Folder) -> dict[str, Any]:
+    row, run, summary = decision.row, decision.chosen.run, decision.summary()
     assert run is not None
-    export(run, folder.export, checkpoint=row["step"], policy=row["policy"], overwrite=True)
+    if decision.next == DEPLOY:
+        chosen = {"checkpoint": row["step"], "policy": row["policy"], "verdict": row["verdict"]}
+        export(run, folder.export, overwrite=True, **chosen)
+    else:
+        folder.remove_export()
     differences = decision.stages[CONFIRMING].differences(decision.chosen)
-    page.write_page(folder.report, row["verdict"], decision.summary, decision.stages, differences)
+    page.write_page(folder.report, row["verdict"], summary, decision.stages, differences)
     folder.adopt(run, row["step"], row["policy"])
-    names = ("step", "policy", "verdict", "gain", "gain_low", "gain_high")
-    result = {"root_dir": os.path.relpath(run.root_dir, folder.path)} | {n: row[n] for n in names}
-    folder.note(result=result | {"agent": type(run.settings).__name__, "summary": decision.summary})
+    return {
+        "root_dir": os.path.relpath(run.root_dir, folder.path),
+        **{
+            name: row[name]
+            for name in ("step", "policy", "verdict", "gain", "gain_low", "gain_high")
+        },
+        "agent": type(run.settings).__name__,
+        "next": decision.next,
+        "untried": decision.untried,
+        "summary": summary,
+    }
 
 
 def _with_paths(folder: Folder) -> dict[str, Any]:
     """The record holds relative paths, so that the folder can be moved."""
-    result = folder.record["result"]
-    root_dir = os.path.normpath(folder.path / result["root_dir"])
+    result = folder.result
     return result | {
-        "root_dir": root_dir,
+        "root_dir": os.path.normpath(folder.path / result["root_dir"]),
         "report": str(folder.report),
-        "export": str(folder.export),
+        "export": str(folder.export) if result["next"] == DEPLOY else None,
     }

@@ -79,7 +79,7 @@ def lengths_within(
     rungs: Sequence[Rung], seconds: float, n_workers: int, clone_rate: float
 ) -> dict[str, int]:
     """Updates for each rung that fits. `clone_rate` is the clone's updates a second, here."""
-    n_rounds = -(-len(rungs) // n_workers)
+    n_rounds = max(-(-len(rungs) // n_workers), 1)
     n_rounds = int(np.clip(seconds // (_SECONDS_TO_START + _LEAST_SECONDS), 1, n_rounds))
     each = max(seconds / n_rounds - _SECONDS_TO_START, _LEAST_SECONDS / 3)
     # The user's own come first, and then the middle of the ladder, which suits most logs.

@@ -13,6 +13,7 @@ from tf_offrl.base.errors import InputError, TrainingError
 from tf_offrl.callbacks import Callback
 from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Checkpoints, Experiment
+from tf_offrl.data import snapshot
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.directory import RunDirectory, read_rows
 from tf_offrl.runs.run import Run
@@ -37,63 +38,70 @@ class _Deadline(Callback):
 
 
 class Trainer:
-    """`in_memory` is data that other processes cannot read, so its runs take turns in this one."""
+    """Without `in_workers`, the runs take turns in this process."""
 
-    def __init__(self, shared: Experiment, folder: Folder, in_memory: Dataset | None) -> None:
-        self._shared, self._folder, self._in_memory = shared, folder, in_memory
+    def __init__(
+        self, shared: Experiment, folder: Folder, data: Dataset, *, in_workers: bool
+    ) -> None:
+        self._shared, self._folder, self._data, self._in_workers = shared, folder, data, in_workers
 
-    def train(self, rungs: Sequence[Rung], minutes: float, deadline: float) -> dict[Rung, Run]:
+    def train(
+        self, rungs: Sequence[Rung], minutes: float, deadline: float
+    ) -> dict[Rung, Run | None]:
         """The clones go first, and their speed here says how long the others may be."""
-        clones, others = ([r for r in rungs if r.is_clone == wanted] for wanted in (True, False))
-        most = max(1, int(_CLONE_UPDATES_A_MINUTE * minutes))
-        lengths = self._folder.record.get("lengths") or {
+        clones = [rung for rung in rungs if rung.is_clone]
+        record, most = self._folder.record, max(1, int(_CLONE_UPDATES_A_MINUTE * minutes))
+        lengths = record.get("lengths") or {
             rung.name: rung.agent.train_steps
             if rung.is_fixed
             else min(rung.agent.train_steps, most)
             for rung in clones
         }
         self._folder.note(lengths=lengths)
-        runs = self._train(clones, lengths, None)
-        if not runs:
+        self._train(clones, lengths, None)
+        if not (clone := next(filter(None, map(self._opened, clones)), None)):
             raise TrainingError("The clone could not be trained, so there is nothing to judge by.")
-        if not any(rung.name in lengths for rung in others):
-            rate = statistics.median(row["steps_per_second"] for row in runs[clones[0]].metrics)
-            n_workers = 1 if self._in_memory else workers.count_workers()
-            lengths |= ladder.lengths_within(others, deadline - time.monotonic(), n_workers, rate)
-            self._folder.note(lengths=lengths)
-        if skipped := [rung.name for rung in others if rung.name not in lengths]:
-            console.warn(f"There is no time for {', '.join(skipped)}. Raise --minutes to try them.")
-        if self._folder.record.get("trained"):  # What the deadline cut short stays so.
-            return runs | self._opened(others)
-        deadline = max(deadline, time.monotonic() + _LEAST_SECONDS) + _GRACE_SHARE * 60 * minutes
-        runs |= self._train([rung for rung in others if rung.name in lengths], lengths, deadline)
-        self._folder.note(trained=True)
-        return runs
+        if minutes > record.get("minutes", 0):
+            unplanned = [rung for rung in rungs if rung.name not in lengths]
+            rate = statistics.median(row["steps_per_second"] for row in clone.metrics)
+            n_workers = workers.count_workers() if self._in_workers else 1
+            lengths |= ladder.lengths_within(
+                unplanned, deadline - time.monotonic(), n_workers, rate
+            )
+            self._folder.note(lengths=lengths, minutes=minutes, trained=False, result=None)
+        if not self._folder.record.get("trained"):  # What the deadline cut short stays so.
+            deadline = max(deadline, time.monotonic() + _LEAST_SECONDS)
+            planned = [rung for rung in rungs if rung.name in lengths]
+            self._train(planned, lengths, deadline + _GRACE_SHARE * 60 * minutes)
+            self._folder.note(trained=True)
+        return {rung: self._opened(rung) for rung in rungs}
 
     def _train(
         self, rungs: Sequence[Rung], lengths: dict[str, int], deadline: float | None
-    ) -> dict[Rung, Run]:
-        experiments = {self._job(rung, lengths[rung.name]): rung for rung in rungs}
-        workers.write_manifest(self._folder.candidates, list(experiments))
-        missing = {job: rung for job, rung in experiments.items() if not workers.is_finished(job)}
-        if missing:
-            listed = ", ".join(f"{r.name} ({lengths[r.name]:,} updates)" for r in missing.values())
-            console.say(f"Training {listed}")
-        if self._in_memory is None:
-            self._on_workers(
-                list(missing), sum(lengths[r.name] for r in missing.values()), deadline
-            )
-        for rung in missing.values() if self._in_memory else ():
-            self._here(self._experiment(rung, lengths[rung.name]), deadline)
-        return self._opened(rungs)
+    ) -> None:
+        jobs = {rung: self._job(rung, lengths[rung.name]) for rung in rungs}
+        workers.write_manifest(self._folder.candidates, list(jobs.values()))
+        if not (missing := [rung for rung in rungs if not self._has_finished(rung)]):
+            return
+        listed = ", ".join(f"{rung.name} ({lengths[rung.name]:,} updates)" for rung in missing)
+        console.say(f"Training {listed}")
+        if not self._in_workers:
+            for rung in missing:
+                self._here(self._experiment(rung, lengths[rung.name]), deadline)
+            return
+        with snapshot.taken(self._data) as data:
+            waiting = [dataclasses.replace(jobs[rung], snapshot=data) for rung in missing]
+            self._on_workers(waiting, sum(lengths[rung.name] for rung in missing), deadline)
 
-    def _opened(self, rungs: Sequence[Rung]) -> dict[Rung, Run]:
-        places = {rung: RunDirectory(self._folder.candidates / self._name(rung)) for rung in rungs}
-        return {
-            rung: Run(place.path, trust_env_code=self._shared.trust_env_code)
-            for rung, place in places.items()
-            if place.has_checkpoints
-        }
+    def _has_finished(self, rung: Rung) -> bool:
+        directory = RunDirectory(self._folder.candidates / self._name(rung))
+        return directory.has_checkpoints and directory.has_finished()
+
+    def _opened(self, rung: Rung) -> Run | None:
+        directory = RunDirectory(self._folder.candidates / self._name(rung))
+        if not directory.has_checkpoints:
+            return None
+        return Run(directory.path, trust_env_code=self._shared.trust_env_code)
 
     def _name(self, rung: Rung) -> str:
         return f"{rung.name}/seed{self._shared.seed}"
@@ -126,7 +134,9 @@ class Trainer:
             def watch(shown: int) -> None:
                 while not is_over:
                     time.sleep(1)
-                    progress.advance(-shown + (shown := _updates_done(jobs)))
+                    done = _updates_done(jobs)
+                    progress.update(done - shown)
+                    shown = done
 
             waiter.submit(watch, done)
             try:
@@ -142,8 +152,7 @@ class Trainer:
             return console.warn(f"{experiment.root_dir}: there is no time left for it.")
         callbacks = (_Deadline(deadline),) if deadline else ()
         try:
-            read = dataclasses.replace(experiment, callbacks=callbacks, ignore_done=False)
-            run_offline(read, self._in_memory)
+            run_offline(dataclasses.replace(experiment, callbacks=callbacks), self._data)
         except (InputError, TrainingError) as error:
             console.warn(f"{experiment.root_dir}: {error}")
         return None

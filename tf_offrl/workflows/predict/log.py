@@ -12,7 +12,7 @@ from tf_offrl.core.features import Encoding, Feature
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import ACTION_MASK, GOAL
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.formats.tables.bad_cells import UNREAD_ACTION, UNREAD_INPUTS, UNREAD_REWARD
+from tf_offrl.data.reading.blanks import UNREAD_ACTION, UNREAD_INPUTS, UNREAD_REWARD
 from tf_offrl.envs import matching
 from tf_offrl.runs.run import Run
 
@@ -70,7 +70,9 @@ def _with_known_actions(dataset: Dataset, known: ActionLayout) -> tuple[Dataset,
     layout, actions = dataset.action_layout, dataset.actions
     is_known = ~dataset.extras.get(UNREAD_ACTION, np.zeros(len(actions), bool))
     if not is_known.any():
-        raise InputError("Every logged action is blank, so there is nothing to compare with.")
+        filler = np.full(len(actions), known.values[0], "i4") if known.discrete else known.centre
+        filler = filler if known.discrete else np.tile(filler, (len(actions), 1))
+        return dataclasses.replace(dataset, actions=filler, action_layout=known), is_known
     if ACTION_MASK in dataset.extras:  # Its flags stand for the choices, so those must agree.
         return dataset, is_known
     if layout.labels and set(layout.labels) & set(known.labels):

@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.formats.tables.bad_cells import UNREAD_ACTION
+from tf_offrl.data.reading.blanks import UNREAD_ACTION
 from tf_offrl.workflows.predict.log import Log, step_rows
 from tf_offrl.workflows.report.table_formats import inert
 

@@ -14,7 +14,6 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.config import stored_config
 from tf_offrl.runs.directory import (
     FAILURE_FILE,
-    OUTDATED,
     SWEEP_MANIFEST,
     Row,
     RunDirectory,
@@ -98,38 +97,34 @@ def _read(root: Path) -> Result:
     if not (root / "run.json").exists():
         return dataclasses.replace(unplaced, problem=reason or "not started")
     try:
-        if (info := directory.read_info()).get(OUTDATED) and not (root / "config.json").exists():
+        if (info := directory.read_info()).is_outdated and not (root / "config.json").exists():
             return dataclasses.replace(unplaced, problem=reason or "not started")
         config = directory.read_config()
-        experiment, data = config["Experiment"], info["dataset"] or {}
-        evaluations, spec = read_rows(directory.evaluations), info["env_spec"]
+        experiment, data = config["Experiment"], info.dataset
+        evaluations, spec = read_rows(directory.evaluations), info.env_spec
         curve = default_rows(evaluations)
         env = json.loads(spec) if spec else {}
-        source = data.get("source") or env.get("id") or "arrays"
-        if info.get(OUTDATED):
+        source = (data and data.source) or env.get("id") or "arrays"
+        if info.is_outdated:
             reason = "out of date: its dataset has changed since it was trained"
         elif directory.has_finished():  # Then a failure was only that of a later attempt.
             reason = None if curve else "has no evaluations"
         else:
             reason = reason or "unfinished"
-        # Each seed keeps its own subsample, and 1.0.0 did not record what that was drawn from.
-        fingerprint = None if experiment["n_train"] else data.get("fingerprint")
-        if "whole_fingerprint" in data:
-            fingerprint = data["whole_fingerprint"] or data["fingerprint"]
         return Result(
             root,
             Path(source).name if Path(source).is_absolute() else source,
             experiment["agent"],
             experiment["seed"],
-            _method(config) | ({"stopped_early": True} if "stopped_at" in info else {}),
-            _details(config) | {"first_train_steps": info.get("first_train_steps")},
+            _method(config) | ({"stopped_early": True} if info.stopped_at is not None else {}),
+            _details(config) | {"first_train_steps": info.first_train_steps},
             curve,
-            data.get("return_mean"),
-            info["reference_scores"],
+            data.return_mean if data else None,
+            info.reference_scores,
             reason,
-            [(warning["step"], warning["text"]) for warning in info.get("warnings", ())],
+            [(warning.step, warning.text) for warning in info.warnings],
             source,
-            fingerprint,
+            data.whole_fingerprint if data else None,
             env.get("id"),
             _env_options(env),
             evaluations,

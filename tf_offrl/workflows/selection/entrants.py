@@ -8,8 +8,6 @@ from typing import Any
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
-from tf_offrl.core.agent import Agent
-from tf_offrl.core.critic_agent import CriticAgent
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.evaluation.numpy_policy import LoadedPolicy
 from tf_offrl.evaluation.off_policy.candidates import AgentCandidate, Candidate
@@ -42,7 +40,7 @@ def of_run(run: Run, checkpoint: int | str, policies: Sequence[str | None] = ())
                 raise
             console.warn(f"{error}. Skipping it.")
     restore = functools.lru_cache(1)(functools.partial(run.restore, agent))
-    entrants, metrics = [], run.metrics
+    entrants = []
     for label in policies or [None]:
         policy, first = UserPolicy(agent, run.task, label), None
         for step in steps:
@@ -51,7 +49,7 @@ def of_run(run: Run, checkpoint: int | str, policies: Sequence[str | None] = ())
                 policy,
                 functools.partial(restore, step),
                 sibling=first,
-                diverged=_had_diverged(agent, [row for row in metrics if row["step"] <= step]),
+                diverged=run.has_diverged(agent, step),
             )
             first = first or candidate
             name = {"root_dir": str(run.root_dir), "step": step, "policy": policy.label}
@@ -66,7 +64,7 @@ def of_anything(given: Any) -> Entrant:
     if isinstance(given, Run):
         return of_run(given, "latest")[0]
     if isinstance(given, LoadedPolicy):
-        run, step = given.origin_
+        run, step = given.origin
         return of_run(run, step, [given.label])[0]
     if not callable(given):
         raise InputError(
@@ -75,8 +73,3 @@ def of_anything(given: Any) -> Entrant:
         )
     rule = Rule(given)
     return Entrant({"root_dir": None, "step": None, "policy": rule.label}, rule)
-
-
-def _had_diverged(agent: Agent, metrics: Sequence[Row]) -> bool:
-    """Going by the last summary, since a critic may stray early in training and come back."""
-    return bool(isinstance(agent, CriticAgent) and metrics and agent.has_run_away(metrics[-1]))

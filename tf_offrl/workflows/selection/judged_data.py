@@ -11,7 +11,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.data import holdout, overlap
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.run import Run
-from tf_offrl.runs.sources import load_dataset
+from tf_offrl.workflows.load_dataset import load_dataset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,12 +45,10 @@ def for_runs(runs: Sequence[Run], source: Any = None) -> JudgedData:
     seen_by = []
     for run, reading, is_own in zip(runs, readings, are_own, strict=True):
         if is_own:
-            is_seen = not run.experiment.holdout or not np.array_equal(
-                reading.lengths, whole.lengths
-            )
+            is_seen = not run.experiment.holdout or not _is_split_alike(run, reading, whole)
         else:  # Release 1.0.0 kept no sketch to tell by.
-            trained_on = (run.info["dataset"] or {}).get("source", "")
-            is_seen = "sketch" not in run.info and trained_on == whole.source
+            trained_on = run.info.dataset.source if run.info.dataset else ""
+            is_seen = not run.info.sketches and trained_on == whole.source
         if is_seen or has_repeats(run, _held(reading, share), is_held_out=is_own):
             seen_by.append(run)
     return JudgedData(whole, _held(whole, share), seen_by)
@@ -58,8 +56,17 @@ def for_runs(runs: Sequence[Run], source: Any = None) -> JudgedData:
 
 def has_repeats(run: Run, dataset: Dataset, *, is_held_out: bool) -> bool:
     """Data that the run held out may still have trained the run that it started from."""
-    sketches = run.info.get("earlier_sketches", ()) if is_held_out else run.sketches
+    sketches = run.info.earlier_sketches + (() if is_held_out else run.info.sketches)
     return overlap.repeats(dataset, sketches)
+
+
+def _is_split_alike(run: Run, reading: Dataset, whole: Dataset) -> bool:
+    """Earlier releases let the copies of a row fall on both sides."""
+    as_trained, as_today = (
+        holdout.groups(dataclasses.replace(data, reading=way))
+        for data, way in ((reading, run.info.reading), (whole, None))
+    )
+    return np.array_equal(as_trained, as_today)
 
 
 def _held(dataset: Dataset, share: float) -> Dataset:
@@ -75,11 +82,11 @@ def _as_read_by(run: Run, first: Run, whole: Dataset, source: Any) -> Dataset:
 
 
 def _is_own(run: Run, dataset: Dataset) -> bool:
-    stored, experiment = run.info["dataset"] or {}, run.experiment
-    if dataset.fingerprint in (stored.get("fingerprint"), stored.get("whole_fingerprint")):
-        return True
+    stored, experiment = run.info.dataset, run.experiment
+    if stored is None or stored.whole_fingerprint or not experiment.n_train:
+        return bool(
+            stored and dataset.fingerprint in (stored.fingerprint, stored.whole_fingerprint)
+        )
     # Release 1.0.0 kept only a subsample's fingerprint.
-    if not experiment.n_train or "whole_fingerprint" in stored:
-        return False
     subsample = dataset.subsample(max(experiment.n_train, dataset.lengths.min()), experiment.seed)
-    return subsample.fingerprint == stored.get("fingerprint")
+    return subsample.fingerprint == stored.fingerprint

@@ -38,7 +38,9 @@ class Selection:
         *,
         baseline: Entrant | None = None,
         seed: int = 0,
+        n_looks: int = 1,
     ) -> None:
+        """`n_looks` counts how often these rows have been judged on, this time included."""
         if not entrants:
             raise InputError("There is no candidate, or no checkpoint could be read.")
         self.data, self.baseline = data, baseline
@@ -48,7 +50,7 @@ class Selection:
         self.evidence = estimates.gather(data.part, objective, everyone, fqe, judging, seed)
         if baseline and baseline.candidate not in self.evidence.unsupported:
             raise InputError(f"The baseline {baseline.label} gives actions that are not finite.")
-        self._scales, self._n_compared = Scales(self.evidence, judging), len(entrants)
+        self._scales, self._n_compared = Scales(self.evidence, judging), n_looks * len(entrants)
         self.log, ranked = self._scales.logging_policy(), []
         for entrant in (e for e in entrants if e.candidate in self.evidence.unsupported):
             if row := self.compare(entrant, baseline):
@@ -70,10 +72,6 @@ class Selection:
     def beats(self, entrant: Entrant, other: Entrant | None) -> bool:
         is_ranked = entrant in self.entrants and other in (None, self.baseline, *self.entrants)
         return is_ranked and (self.compare(entrant, other) or {}).get("verdict") == BETTER
-
-    def models_favour(self, entrant: Entrant, other: Entrant) -> bool:
-        is_unseen = entrant.run not in self.data.seen_by
-        return is_unseen and self._scales.models_favour(entrant.candidate, other.candidate)
 
     def verdict(self) -> list[str]:
         """Sentences on the first row."""
@@ -141,6 +139,7 @@ def sentence(row: Row, subject: str, baseline: str) -> str:
     claim = f"Cannot tell whether {subject} beats {baseline}"
     if row["verdict"] in (BETTER, WORSE):
         claim = f"{subject[0].upper()}{subject[1:]} is {row['verdict']} than {baseline}"
+        claim = ", ".join([claim, *row["assumptions"]])
     return (
         f"{claim}: its gain is {row['gain']:+.4g}, with a 95% interval of {row['gain_low']:+.4g} "
         f"to {row['gain_high']:+.4g}."

@@ -3,17 +3,16 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import gin_reader
 from tf_offrl.config.experiment import Experiment
-from tf_offrl.core.task import Task
 from tf_offrl.data.formats import minari_root
 from tf_offrl.envs.matching import with_pixels_as_in
 from tf_offrl.runs import resume
-from tf_offrl.runs.directory import OUTDATED, RunDirectory
+from tf_offrl.runs.directory import RunDirectory
+from tf_offrl.runs.record import Record
 from tf_offrl.runs.sources import prepare_data
 from tf_offrl.workflows.sweep.plan import Job
 
@@ -38,12 +37,12 @@ def settle_earlier_runs(jobs: Sequence[Job], *, overwrite: bool) -> None:
                 _clear(job, "its settings have")
             continue
         if (reading := _reading_of(wanted, info)) not in fingerprints:
-            fingerprints[reading] = _fingerprint(wanted, Task.from_json(info["task"]))
-        if fingerprints[reading] is None:
+            fingerprints[reading] = _fingerprint(wanted, info)
+        if fingerprints[reading] is None or info.dataset is None:
             continue
-        has_changed = fingerprints[reading] != info["dataset"]["fingerprint"]
-        if has_changed != bool(info.get(OUTDATED)):
-            directory.update_info(**{OUTDATED: has_changed})
+        has_changed = fingerprints[reading] != info.dataset.fingerprint
+        if has_changed != info.is_outdated:
+            directory.update_info(is_outdated=has_changed)
         if has_changed and overwrite:
             _clear(job, "its data has")
         elif has_changed:
@@ -57,20 +56,22 @@ def settle_earlier_runs(jobs: Sequence[Job], *, overwrite: bool) -> None:
         )
 
 
-def _reading_of(experiment: Experiment, info: dict[str, Any]) -> str:
+def _reading_of(experiment: Experiment, info: Record) -> str:
     """Equal for runs that read the data alike, so that it is read once for all of them."""
     seed = experiment.seed if experiment.n_train else 0
     plain = dataclasses.replace(experiment, agent=None, callbacks=(), seed=seed)
-    return repr([plain, info["task"]["observations"], info["task"]["actions"]])
+    return repr([plain, info.task.observations, info.task.actions, info.reading])
 
 
-def _fingerprint(experiment: Experiment, task: Task) -> str | None:
+def _fingerprint(experiment: Experiment, info: Record) -> str | None:
     """As resuming would find it. None for a download that has been deleted to save room."""
     source = experiment.dataset or ""
     if minari_root.is_id(source) and not (os.path.exists(source) or minari_root.exists(source)):
         return None
-    dataset, _ = prepare_data(experiment, task=task if experiment.init_from else None)
-    return with_pixels_as_in(dataset, task.observations).fingerprint
+    dataset, _ = prepare_data(
+        experiment, None, info.task if experiment.init_from else None, info.reading
+    )
+    return with_pixels_as_in(dataset, info.task.observations).fingerprint
 
 
 def _clear(job: Job, cause: str) -> None:

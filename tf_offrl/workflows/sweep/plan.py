@@ -25,6 +25,7 @@ class Job:
     name: str
     root_dir: Path
     config: str
+    snapshot: Path | None = None  # The data as it was read, in place of the config's dataset.
 
 
 def plan_sweep(

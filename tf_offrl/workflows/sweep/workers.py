@@ -28,6 +28,7 @@ _SECONDS_FOR_A_DYING_WORKER = 30
 # dataset's, so -P keeps it from coming first, and PYTHONPATH would run its sitecustomize.py.
 _START = "import sys; sys.path[:] = sys.argv[3:]; import tf_offrl.cli.sweep_worker as w; w.run()"
 CONFIG_FILE, LOG_FILE = "sweep.gin", "train.log"
+SNAPSHOT = "TF_OFFRL_SNAPSHOT"  # Tells a worker where its job's snapshot is.
 Outcome = tuple[Job, str | None]  # None if the run finished, and otherwise why not.
 
 
@@ -141,6 +142,7 @@ def run_team(
     with tempfile.TemporaryDirectory() as scratch, (team[0].root_dir / LOG_FILE).open("ab") as log:
         (noted := Path(scratch, "statuses")).touch()
         command = [sys.executable, "-P", "-c", _START, str(noted), json.dumps(folders), *paths]
+        environment[SNAPSHOT] = str(team[0].snapshot or "")
         # The worker ends when this pipe closes, so a killed sweep leaves nothing running.
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment

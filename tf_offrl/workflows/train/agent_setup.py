@@ -10,6 +10,7 @@ from tf_offrl.config.experiment import Experiment
 from tf_offrl.core import agent_checks
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.data import cache
@@ -38,7 +39,7 @@ def assemble(
     experiment: Experiment, dataset: Dataset, task: Task, strategy: tf.distribute.Strategy
 ) -> tuple[Agent, Store]:
     with strategy.scope():
-        agent = experiment.agent.make_agent(task, experiment.seed)
+        agent = make_agent(experiment.agent, task, experiment.seed)
     if dataset.on_disk:
         console.say(f"The data is memory-mapped from {cache.folder()}.")
     # A variable mirrored across workers would be sent from the chief, though each has the data.

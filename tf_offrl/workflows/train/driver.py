@@ -8,6 +8,7 @@ from tf_offrl.config.experiment import Experiment
 from tf_offrl.runs import checkpoints
 from tf_offrl.runs.directory import RunDirectory, meets_target
 from tf_offrl.runs.logs import Logs
+from tf_offrl.runs.record import TrainingWarning
 from tf_offrl.training.learner import Learner
 from tf_offrl.workflows.train.interrupts import Interrupts
 from tf_offrl.workflows.train.listeners import Listeners
@@ -35,7 +36,7 @@ class Driver:
         self._phase = learner.phase.name
         self._call_length, self._seconds_updating = 1, 0.0
         self._last_picture = time.monotonic()
-        self._warnings = directory.read_info()["warnings"]
+        self._warnings = directory.read_info().warnings
 
     def run(self) -> None:
         learner = self._learner
@@ -73,7 +74,7 @@ class Driver:
     def _advance(self, progress: console.Progress) -> None:
         learner, experiment = self._learner, self._experiment
         if learner.phase.name != self._phase:
-            self._phase = progress.label = learner.phase.name
+            self._phase = progress.desc = learner.phase.name
             self._call_length = 1
         learner.prepare_phase(self._interrupts.check)
         start, phase_end = learner.step, learner.phase_end
@@ -85,7 +86,7 @@ class Driver:
         seconds = time.perf_counter() - began
         self._seconds_updating += seconds
         self._call_length = max(1, int((stop - start) * _SECONDS_A_CALL / seconds))
-        progress.advance(stop - start)
+        progress.update(stop - start)
         self._collect_scores(wait=False)
         if stop == phase_end or stop % experiment.summary_freq == 0:
             self._summarize()
@@ -118,9 +119,9 @@ class Driver:
         self._logs.add_metrics(row)
         self._summary_step, self._seconds_updating = step, 0.0
         for text in self._learner.agent.warnings(metrics):
-            if all(text != known["text"] for known in self._warnings):
+            if all(text != known.text for known in self._warnings):
                 console.warn(f"At step {step:,}: {text}")
-                self._warnings.append({"step": step, "text": text})
+                self._warnings += (TrainingWarning(step, text),)
                 with console.forgiving("That warning is not kept in run.json"):
                     self._directory.update_info(warnings=self._warnings)
         self._listeners.tell("on_summary", step, row)

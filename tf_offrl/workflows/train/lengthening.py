@@ -3,6 +3,7 @@
 from tf_offrl.base import console
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.core.updates.variables import assign_all, named_variables, parts_of
@@ -19,7 +20,7 @@ def announce(earlier: Experiment, total: int, agent: Agent, task: Task) -> None:
             console.warn(f"{name} keeps its schedule, which is not stretched. It is at {rate:.3g}.")
     if not any(optimizer.decays for optimizer in optimizers.values()):
         return
-    shorter = earlier.agent.make_agent(task, earlier.seed)
+    shorter = make_agent(earlier.agent, task, earlier.seed)
     values = {name: variable.numpy() for name, variable in named_variables(agent).items()}
     assign_all(named_variables(shorter), values)
     for name, optimizer in _optimizers(shorter).items():

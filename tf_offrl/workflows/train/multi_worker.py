@@ -1,9 +1,11 @@
 """One offline run on several workers. Only the chief reads or writes the run's directory."""
 
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 
+import msgspec
 import tensorflow as tf
 
 from tf_offrl.base import console
@@ -11,6 +13,7 @@ from tf_offrl.base.errors import InputError, Interrupted, TrainingError
 from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.task import Task
+from tf_offrl.data.columns import Reading
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.summary import introduce
 from tf_offrl.runs import resume
@@ -54,10 +57,10 @@ def _lead(
             subject = experiment.dataset or "arrays"
             claim = stack.enter_context(resume.claimed(experiment, subject, overwrite=overwrite))
             experiment = claim.experiment
-            dataset, recipe = prepare_data(experiment, dataset)
+            dataset, recipe = prepare_data(experiment, dataset, None, claim.reading)
             dataset, task = run_setup.settle_task(claim, dataset)
-        plan = [stored_config.to_json(experiment), task.to_json(), dataset.fingerprint]
-        cluster.exchange(json.dumps(plan).encode())
+        plan = [stored_config.to_json(experiment), task, dataset.reading, dataset.fingerprint]
+        cluster.exchange(json.dumps(plan, default=dataclasses.asdict).encode())
         with cluster.together():
             introduce(dataset)
         with cluster.together():
@@ -90,18 +93,21 @@ def _follow(
     cluster: Cluster,
 ) -> None:
     with cluster.together():
-        dataset = load_data(experiment, dataset)
-        own_fingerprint = dataset.fingerprint
-    settings, stored_task, fingerprint = json.loads(cluster.exchange()[0])
+        pass  # The chief reads the data first, and may refuse it.
+    plan = json.loads(cluster.exchange()[0])
+    settings, task, reading, fingerprint = msgspec.convert(
+        plan, tuple[dict, Task, Reading | None, str]
+    )
     with cluster.together():
-        if own_fingerprint != fingerprint:
+        dataset = load_data(experiment, dataset, reading)
+        if dataset.fingerprint != fingerprint:
             raise InputError(
                 f"Its dataset ({dataset.source or 'arrays'}) has other contents than the chief's. "
                 "Give every worker the same data and flags."
             )
         experiment = stored_config.from_json(settings, Path("the chief's run"))
     with cluster.together():
-        agent, store = assemble(experiment, dataset, Task.from_json(stored_task), strategy)
+        agent, store = assemble(experiment, dataset, task, strategy)
         learner = Learner(
             agent, store, strategy, seed=experiment.seed, jit_compile=experiment.jit_compile
         )

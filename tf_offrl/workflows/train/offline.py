@@ -34,7 +34,7 @@ def train(
     name, given = split_source(dataset)
     if settings.get("init_from"):  # The new data is read as that run read its own.
         parent = Run(settings["init_from"], trust_env_code=bool(settings.get("trust_env_code")))
-        kept = {name: getattr(parent.experiment.for_new_data(), name) for name in READING_SETTINGS}
+        kept = {name: getattr(parent.experiment, name) for name in READING_SETTINGS}
         settings = ({} if isinstance(given, Dataset) else kept) | settings
     settings |= {
         "agent": agent,
@@ -55,8 +55,10 @@ def run_offline(
         parent, inherited = None, {}
         if experiment.init_from and not claim.resumes:
             parent = open_parent(experiment.init_from, claim)
-        earlier = parent.task if parent else claim.stored_task() if experiment.init_from else None
-        dataset, recipe = prepare_data(experiment, dataset, earlier)
+        stored = parent.info if parent else claim.stored
+        earlier = stored.task if stored and experiment.init_from else None
+        reading = parent.reading_for_other_data if parent else claim.reading
+        dataset, recipe = prepare_data(experiment, dataset, earlier, reading)
         if parent:
             task, inherited = task_on(dataset, parent), inheritance(parent, dataset)
         else:

@@ -9,6 +9,7 @@ from tf_offrl.config.experiment import Experiment, Online
 from tf_offrl.core.agent import EXPLORING_POLICY, Agent, Phase
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.core.task import Task
 from tf_offrl.core.user_policy import UserPolicy
@@ -38,8 +39,8 @@ def train_online(
 ) -> Run:
     """Trains `agent` in an environment. `settings` are the other fields of gin's Experiment."""
     online = online or Online()
-    if online.init_from:
-        parent = Run(online.init_from, trust_env_code=bool(settings.get("trust_env_code")))
+    if settings.get("init_from"):
+        parent = Run(settings["init_from"], trust_env_code=bool(settings.get("trust_env_code")))
         settings = parent.experiment.inheritable().values() | settings
     settings |= {"agent": agent, "env_name": env_name, "root_dir": root_dir, "online": online}
     return run_online(Experiment(**settings), overwrite=overwrite)
@@ -57,11 +58,11 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
     subject = f"{experiment.env_name or experiment.dataset}-online"
     with resume.claimed(experiment, subject, overwrite=overwrite) as claim:
         experiment = claim.experiment
-        parent = open_parent(online.init_from, claim) if online.init_from else None
+        parent = open_parent(experiment.init_from, claim) if experiment.init_from else None
         dataset, recipe, task = _fine_tuning(experiment, parent) if parent else _warm_up(experiment)
         task = claim.task_for(dataset, dataclasses.replace(task, online=True))
         experiment.agent.check_task(task)
-        agent = experiment.agent.make_agent(task, experiment.seed)
+        agent = make_agent(experiment.agent, task, experiment.seed)
         phases = _online_phases(agent, experiment.agent, last_only=parent is not None)
         if parent and not claim.resumes:
             copy_weights(agent, parent)

@@ -54,12 +54,12 @@ def task_on(dataset: Dataset, parent: Run) -> Task:
 
 def inheritance(parent: Run, dataset: Dataset) -> dict[str, Any]:
     """What run.json keeps of all the data that the weights have seen."""
-    kept: dict[str, Any] = {"earlier_sketches": parent.sketches}
+    kept: dict[str, Any] = {"earlier_sketches": parent.info.sketches + parent.info.earlier_sketches}
     if parent.observation_range:
         numbers = dataset.observations[:, ~dataset.observation_layout.pixels]
         low, high = parent.observation_range
         sides = np.minimum(low, numbers.min(axis=0)), np.maximum(high, numbers.max(axis=0))
-        kept["observation_range"] = [side.tolist() for side in sides]
+        kept["observation_range"] = tuple(tuple(side.tolist()) for side in sides)
     return kept
 
 

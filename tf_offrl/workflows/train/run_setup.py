@@ -13,6 +13,7 @@ from tf_offrl.base import console, files
 from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
+from tf_offrl.core.building import make_agent
 from tf_offrl.core.task import Task
 from tf_offrl.data import overlap
 from tf_offrl.data.dataset import Dataset
@@ -21,8 +22,9 @@ from tf_offrl.envs.matching import with_pixels_as_in
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.runs import checkpoints
-from tf_offrl.runs.directory import FORMAT_VERSION, read_rows
+from tf_offrl.runs.directory import read_rows
 from tf_offrl.runs.logs import Logs
+from tf_offrl.runs.record import DataRecord, Record
 from tf_offrl.runs.resume import TO_START_AGAIN, Claim
 from tf_offrl.runs.run import Run
 from tf_offrl.training.learner import Learner
@@ -42,8 +44,8 @@ _RECORDED_PACKAGES = (
 
 
 def settle_task(claim: Claim, dataset: Dataset) -> tuple[Dataset, Task]:
-    if stored := claim.stored_task():
-        dataset = with_pixels_as_in(dataset, stored.observations)
+    if claim.stored:
+        dataset = with_pixels_as_in(dataset, claim.stored.task.observations)
     task = claim.task_for(dataset, describe_task(dataset, claim.experiment.agent))
     claim.experiment.agent.check_task(task)
     return dataset, task
@@ -59,13 +61,8 @@ def drive(
 ) -> Run:
     """`inherited` holds entries for run.json, from the run that this one starts from."""
     experiment, directory = claim.experiment, claim.directory
-    _begin(
-        claim,
-        learner,
-        task,
-        dataset,
-        _describe(experiment, task, dataset, recipe) | (inherited or {}),
-    )
+    info = dataclasses.replace(describe(experiment, task, dataset, recipe), **inherited or {})
+    _begin(claim, learner, task, dataset, info)
     listeners = Listeners(experiment.callbacks)
     try:
         listeners.start(Run(directory.path))
@@ -78,7 +75,7 @@ def drive(
                     recipe.make,
                     n_episodes=experiment.n_eval_episodes,
                     seed=experiment.seed,
-                    references=directory.read_info()["reference_scores"],
+                    references=directory.read_info().reference_scores,
                     jit_compile=experiment.jit_compile,
                 )
                 stack.enter_context(evaluator)
@@ -94,7 +91,7 @@ def drive(
 
 
 def _begin(
-    claim: Claim, learner: Learner, task: Task, dataset: Dataset | None, info: dict[str, Any]
+    claim: Claim, learner: Learner, task: Task, dataset: Dataset | None, info: Record
 ) -> None:
     """Restores or clears what the directory holds, records the run, and says which it was."""
     experiment, directory = claim.experiment, claim.directory
@@ -106,7 +103,7 @@ def _begin(
     info = claim.begin(info, learner.step)
     if dataset is not None:
         experiment = dataclasses.replace(experiment, dataset=dataset.source)
-    files.write_json(directory.path / "run.json", info)  # First, since it shows whose the rest is.
+    directory.write_info(info)  # First, since it shows whose the rest is.
     files.write_json(directory.path / "config.json", stored_config.to_json(experiment))
     files.write_text(directory.path / "config.gin", stored_config.to_gin(experiment))
     step, total, name = learner.step, learner.total_steps, type(experiment.agent).__name__
@@ -133,37 +130,37 @@ def _agent_to_evaluate(experiment: Experiment, learner: Learner, task: Task) -> 
     # Renderers are bound to the thread that made them.
     if acts_on_scores or task.observations.has_images or not has_several:
         return learner.agent
-    return experiment.agent.make_agent(task, experiment.seed)
+    return make_agent(experiment.agent, task, experiment.seed)
 
 
-def _describe(
+def describe(
     experiment: Experiment, task: Task, dataset: Dataset | None, recipe: EnvRecipe | None
-) -> dict[str, Any]:
+) -> Record:
     versions = {"python": platform.python_version()}
     for package in _RECORDED_PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-    described = None
-    if dataset is not None:
-        described = {
-            "source": dataset.source,
-            "fingerprint": dataset.fingerprint,
-            "whole_fingerprint": dataset.whole_fingerprint,
-            "episodes": dataset.n_episodes,
-            "transitions": dataset.n_transitions,
-            "return_mean": float(dataset.returns.mean()),
-        }
     scored = dataset or recipe
-    return {
-        "format_version": FORMAT_VERSION,
-        "run_id": uuid.uuid4().hex,
-        "warnings": [],
-        "first_train_steps": experiment.agent.train_steps,
-        "dataset": described,
-        "sketch": overlap.sketch(dataset) if dataset else [],
-        "env_spec": recipe.spec if recipe else dataset.env_spec if dataset else None,
-        "reference_scores": scored.reference_scores if scored else None,
-        "versions": versions,
-        "devices": [device.name for device in tf.config.list_logical_devices()],
-        "task": task.to_json(),
-    }
+    return Record(
+        task,
+        _describe_data(dataset) if dataset else None,
+        env_spec=recipe.spec if recipe else dataset.env_spec if dataset else None,
+        reference_scores=scored.reference_scores if scored else None,
+        reading=dataset.reading if dataset else None,
+        sketches=tuple(overlap.sketches(dataset)) if dataset else (),
+        first_train_steps=experiment.agent.train_steps,
+        run_id=uuid.uuid4().hex,
+        versions=versions,
+        devices=tuple(device.name for device in tf.config.list_logical_devices()),
+    )
+
+
+def _describe_data(dataset: Dataset) -> DataRecord:
+    return DataRecord(
+        dataset.source,
+        dataset.fingerprint,
+        dataset.n_episodes,
+        dataset.n_transitions,
+        float(dataset.returns.mean()),
+        dataset.whole_fingerprint or dataset.fingerprint,
+    )

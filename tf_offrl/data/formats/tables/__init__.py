@@ -1,1 +1,0 @@
-"""Logs with one row a step: CSV, TSV, Parquet, JSON Lines and .npz."""

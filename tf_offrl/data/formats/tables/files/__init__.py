@@ -1,1 +1,0 @@
-"""From files and frames to sheets: named columns whose cells are not yet interpreted."""

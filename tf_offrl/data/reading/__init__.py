@@ -1,0 +1,1 @@
+"""From tables of named columns to a Dataset. `settle.read` shows the steps in order."""

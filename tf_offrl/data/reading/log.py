@@ -1,0 +1,296 @@
+"""Several tables as one run of rows, each of which can still be found in its file."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.base.memory import require_memory
+from tf_offrl.core.features import loose
+from tf_offrl.data import arrays, roles
+from tf_offrl.data.columns import Request
+from tf_offrl.data.reading import formula
+from tf_offrl.data.reading.cells import FLAGS, Cells, Parts, as_text, key, mapped
+from tf_offrl.data.reading.series import Series
+from tf_offrl.data.table import Opener, Table, blaming
+
+_ABOUT_EPISODES = ("episode", "stream", "step_type", "next_step_type", "discount", "step", *FLAGS)
+# These repairs are made without a note, some of them by formats and holdouts.
+_ALWAYS_NOTED = ("layout", "filler", "seams", "jitter", "done", "copies")
+_MOST_LOOKED_AT, _HEAD, _MOST_NOTES = 40, 2_000, 8
+
+
+@dataclasses.dataclass
+class _Shard:
+    reopen: Callable[[], Table]
+    roles: roles.Roles
+    cells: Cells
+
+
+class Log:
+    """The columns of each role, and what has been decided about the rows so far.
+
+    `origins` numbers each row as it was read, however rows are moved. `last` marks each episode's
+    last row, `terminal` those after which the task ended, and `final` those that hold only an
+    observation. The role "ignored" has unused columns that could yet be ids or flags.
+    """
+
+    def __init__(self, place: str, openers: Sequence[Opener], request: Request) -> None:
+        self.title, self.request, self.notes, self.warnings = (
+            place,
+            request,
+            list[str](),
+            list[str](),
+        )
+        self._shards = self._read(openers)
+        first, sizes = self._shards[0], [shard.cells.n_rows for shard in self._shards]
+        self.settings, self.stated, self.dated = (
+            self.request.settings,
+            first.cells.table.stated,
+            first.cells.dated,
+        )
+        self.typed = first.cells.typed
+        self.parts = _joined(self._shards)
+        self.names = list(
+            dict.fromkeys(n for shard in self._shards for n in shard.cells.table.names)
+        )
+        self.origins, self._starts = np.arange(sum(sizes), dtype=np.int32), np.cumsum(sizes) - sizes
+        self.last, self.terminal, self.final = np.zeros((3, len(self)), bool)
+        columns = {role: tuple(names) for role, names in first.roles.items()}
+        self.reading = dataclasses.replace(
+            self.request.earlier,
+            settings=self.settings,
+            columns=columns,
+            decimal=first.cells.decimal,
+            repairs=tuple(filter(self.allows, _ALWAYS_NOTED)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    @property
+    def n_files(self) -> int:
+        return len(self._shards)
+
+    @property
+    def files(self) -> np.ndarray:
+        return np.searchsorted(self._starts, self.origins, side="right") - 1
+
+    @property
+    def first(self) -> np.ndarray:
+        return np.roll(self.last, 1)
+
+    @property
+    def may_refuse(self) -> bool:
+        """Whether data that is merely doubtful should stop the reading."""
+        return not (self.request.earlier.is_final or self.request.to_act_on)
+
+    def allows(self, repair: str) -> bool:
+        return self.request.earlier.allows(repair)
+
+    def repaired(self, repair: str, *notes: str) -> None:
+        self.decide(repairs=tuple(dict.fromkeys((*(self.reading.repairs or ()), repair))))
+        self.notes += notes
+
+    def decide(self, **decisions: Any) -> None:
+        self.reading = dataclasses.replace(self.reading, **decisions)
+
+    def forget(self, role: str) -> None:
+        """For a column that has a usual name, but whose values show that it is something else."""
+        self.parts.pop(role)
+        self.decide(columns={name: v for name, v in self.reading.columns.items() if name != role})
+
+    def column(self, role: str) -> np.ndarray:
+        """A role's one number a row, or zeros."""
+        return self.parts[role][0].rows[:, 0] if role in self.parts else np.zeros(len(self), "f4")
+
+    def flag(self, role: str) -> np.ndarray:
+        return self.column(role) == 1
+
+    def lengths(self) -> np.ndarray:
+        """The rows of each episode."""
+        return np.diff(np.flatnonzero(self.last), prepend=-1)
+
+    def take(self, rows: np.ndarray) -> None:
+        self.parts = {role: [s.taken(rows) for s in group] for role, group in self.parts.items()}
+        self.origins, self.last = self.origins[rows], self.last[rows]
+        self.terminal, self.final = self.terminal[rows], self.final[rows]
+
+    def drop(self, unwanted: np.ndarray) -> None:
+        self.last[:-1] |= unwanted[1:]  # No transition may span a gap.
+        self.take(np.flatnonzero(~unwanted))
+
+    def make_final(self, rows: np.ndarray) -> None:
+        """Each of `rows` then holds only the last observation of the episode before it."""
+        self.terminal[rows] |= self.terminal[rows - 1]
+        self.terminal[rows - 1] = self.last[rows - 1] = False
+        self.last[rows] = self.final[rows] = True
+
+    @functools.cached_property
+    def _is_packed_alike(self) -> bool:
+        now, later = self.parts["observation"], self.parts["next_observation"]
+        return [series.width for series in now] == [series.width for series in later]
+
+    def leads_on(self) -> np.ndarray:
+        """Whether each row's next observation is the observation of the row after it."""
+        now, later = self.parts["observation"], self.parts["next_observation"]
+        found, width = np.zeros(len(self), bool), sum(series.width for series in now)
+        if width != sum(series.width for series in later):
+            raise InputError(f"{self.title}: the next observation has another size than the first.")
+        for block in arrays.blocks(len(self) - 1, width):
+            ours = [series.block(block) for series in later]
+            theirs = [series.block(slice(block.start + 1, block.stop + 1)) for series in now]
+            if not self._is_packed_alike:
+                ours, theirs = [np.hstack(ours)], [np.hstack(theirs)]
+            found[block] = np.all(list(map(_same, ours, theirs)), axis=0)
+        return found
+
+    def place(self, row: int) -> str:
+        shard, within = self._find(row)
+        return f"{shard.cells.table.title}, {shard.cells.table.locate(within)}"
+
+    def places(self, rows: np.ndarray) -> str:
+        """Where the first few of `rows` are, without repeating the file's name."""
+        found = map(self._find, rows[np.argsort(self.origins[rows])[:3]])
+        shown = [
+            f"{title}, " + "; ".join(shard.cells.table.locate(within) for shard, within in group)
+            for title, group in itertools.groupby(found, lambda each: each[0].cells.table.title)
+        ]
+        return "; ".join([*shown, f"and {len(rows) - 3:,} more"] if len(rows) > 3 else shown)
+
+    def cell(self, row: int, role: str, index: int) -> str:
+        """Says where a cell is, and what the file holds there."""
+        shard, within = self._find(row)
+        name = shard.roles[role][index]
+        (column,) = shard.reopen().read([name])
+        cell = column[within].as_py() if isinstance(column, pa.Array) else column[within]
+        shown = "an empty cell" if cell is None or str(cell) == "" else f'"{str(cell)[:60]}"'
+        return f"{shard.cells.table.place(within, name)}: {shown}"
+
+    def _find(self, row: int) -> tuple[_Shard, int]:
+        index = int(np.searchsorted(self._starts, self.origins[row], side="right")) - 1
+        return self._shards[index], int(self.origins[row] - self._starts[index])
+
+    def _read(self, openers: Sequence[Opener]) -> list[_Shard]:
+        shards: list[_Shard] = []
+        n_bytes = 0
+        for count, opener in enumerate(openers, 1):
+            for index, table in enumerate(opener()):
+                if not shards and not roles.fits(self.request.earlier.columns, table):
+                    self.request = self.request.afresh()
+                found = _roles_of(table, self.request)
+                with blaming(table.title):
+                    cells = Cells(table, found, self.request)
+                    if not cells.n_rows:
+                        continue
+                    cells.parts["ignored"] = _ignored(table, found, cells.n_rows)
+                self.notes += table.notes
+                self.warnings += table.warnings
+                reopen = functools.partial(_reopened, opener, index)
+                shards.append(_Shard(reopen, found, cells))
+                n_bytes += sum(s.values.nbytes for group in cells.parts.values() for s in group)
+            if len(openers) > 1 and count >= min(3, len(openers)):
+                whole = n_bytes * len(openers) / count
+                require_memory(3 * whole - n_bytes, f"{self.title}: its {len(openers):,} files")
+        if not shards:
+            raise InputError(f"{self.title} is empty: it has no rows.")
+        self.notes, self.warnings = (list(dict.fromkeys(s)) for s in (self.notes, self.warnings))
+        if (n_more := len(self.notes) - _MOST_NOTES) > 0:
+            self.notes[_MOST_NOTES:] = [f"There are {n_more:,} more such notes."]
+        _agree_on_text(shards, self.request)
+        return shards
+
+
+def _reopened(opener: Opener, index: int) -> Table:
+    return opener()[index]
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    if object in (first.dtype, second.dtype) or (first == second).all():
+        return (first == second).all(axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.isclose(first.astype("f4"), second.astype("f4"), 1e-6, 1e-7).all(axis=1)
+
+
+def _roles_of(table: Table, request: Request) -> roles.Roles:
+    found, settings = roles.find(table, request), request.settings
+    found.pop("formula", None)
+    if settings.reward_formula:
+        header = roles.Header(table.names, table.title)
+        names = formula.names_in(settings.reward_formula)
+        found["formula"] = [header.require(name, "reward_formula")[0] for name in names]
+    if settings.one_step:
+        found = {role: names for role, names in found.items() if role not in _ABOUT_EPISODES}
+    return found
+
+
+def _ignored(table: Table, found: roles.Roles, n_rows: int) -> list[Series]:
+    """As text. A column whose values hardly recur is neither an id nor a flag."""
+    used = {name for names in found.values() for name in names}
+    names = (n for n in table.names if n not in used and table.is_small(n))
+    wanted = [] if table.stated.is_complete else list(itertools.islice(names, _MOST_LOOKED_AT))
+    kept = []
+    for name, column in zip(wanted, table.read(wanted) if wanted else (), strict=True):
+        if len(column) == n_rows:
+            head = as_text(column[:_HEAD])
+            if (
+                len(head.unique()) <= len(head) / 2
+                or "prob" in name.lower()
+                or "logp" in loose(name)
+            ):
+                kept.append(Series.of(name, mapped(as_text(column), key)))
+    return kept
+
+
+def _agree_on_text(shards: list[_Shard], request: Request) -> None:
+    """A column is text in every file if it is in one, and next_mode is text if mode is."""
+
+    def texts(shard: _Shard) -> set[tuple[str, int]]:
+        parts = ((role, shard.cells.parts[role]) for role in shard.roles)
+        return {(role, i) for role, group in parts for i, s in enumerate(group) if s.is_text}
+
+    every = set().union(*map(texts, shards))
+    for pair in ({"observation", "next_observation"}, {"action_mask", "next_action_mask"}):
+        every |= {(other, index) for role, index in every if role in pair for other in pair}
+    for shard in shards:
+        if any(index < len(shard.roles.get(role, ())) for role, index in every - texts(shard)):
+            shard.cells.parts |= Cells(shard.reopen(), shard.roles, request, every).parts
+
+
+def _joined(shards: list[_Shard]) -> Parts:
+    first = shards[0]
+    common = set.intersection(*({s.name for s in each.cells.parts["ignored"]} for each in shards))
+    for shard in shards:
+        kept = {s.name: s for s in shard.cells.parts["ignored"] if s.name in common}
+        shard.cells.parts["ignored"] = [kept[name] for name in sorted(kept)]
+        if _outline(shard) != _outline(first):
+            raise InputError(
+                f"{shard.cells.table.title} has other columns, or columns of other kinds, than "
+                f"{first.cells.table.title}."
+            )
+    return {
+        role: list(map(_end_to_end, zip(*(s.cells.parts.pop(role) for s in shards), strict=True)))
+        for role in list(first.cells.parts)
+    }
+
+
+def _end_to_end(pieces: Sequence[Series]) -> Series:
+    if len(pieces) == 1:
+        return pieces[0]
+    columns = zip(*((s.values, s.absent, s.garbled) for s in pieces), strict=True)
+    return Series(pieces[0].name, *map(np.concatenate, columns))
+
+
+def _outline(shard: _Shard) -> object:
+    def name(role: str, series: Series) -> str:
+        return loose(series.name) if role in ("observation", "action") else ""
+
+    return shard.cells.dated, {
+        role: [(name(role, series), series.values.shape[1:], series.is_text) for series in group]
+        for role, group in shard.cells.parts.items()
+    }

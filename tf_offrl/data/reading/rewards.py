@@ -1,0 +1,64 @@
+"""Each row's reward: from its column, from a formula, or none."""
+
+import numpy as np
+
+from tf_offrl.base.errors import InputError
+from tf_offrl.data.reading import formula
+from tf_offrl.data.reading.log import Log
+
+
+def find(log: Log) -> np.ndarray | None:
+    if log.settings.reward_formula:
+        return _by_formula(log, log.settings.reward_formula)
+    return log.column("reward") if "reward" in log.parts else None
+
+
+def _by_formula(log: Log, text: str) -> np.ndarray:
+    columns = dict(zip(formula.names_in(text), log.parts["formula"], strict=True))
+    now, later = log.parts["observation"], log.parts.get("next_observation", [])
+    stored = {a.name: b for a, b in zip(now, later, strict=True)} if len(now) == len(later) else {}
+    shifts = {
+        offset
+        for name, offset in formula.references(text)
+        if offset < 0 or (offset and columns[name].name not in stored)
+    }
+    if shifts and log.settings.one_step:
+        raise InputError("With TableColumns.one_step, a formula has no next or previous row.")
+    if 1 in shifts:
+        _end_with_observations(log)
+
+    def lookup(name: str, offset: int) -> np.ndarray:
+        series = columns[name]
+        if offset == 1 and series.name in stored:
+            series, offset = stored[series.name], 0
+        # An episode's first row stands in for the one before it.
+        moves = offset * ~(log.last if offset > 0 else log.first)
+        values = series.rows[np.arange(len(log)) + moves]
+        return values.reshape(-1) if values.size == len(values) else values
+
+    found = formula.evaluate(text, lookup)
+    if found.shape not in ((), (len(log),)):
+        raise InputError(
+            "TableColumns.reward_formula must give one number a row. Take an entry of a list by "
+            "its position, as in obs[0]."
+        )
+    if log.request.to_act_on:
+        found = np.nan_to_num(found, posinf=0, neginf=0)
+    with np.errstate(over="ignore"):
+        rewards = np.where(log.final, 0, found).astype(np.float32)
+    if len(rows := np.flatnonzero(~np.isfinite(rewards))):
+        raise InputError(
+            f"TableColumns.reward_formula={text!r} gives {rewards[rows[0]]}, and not a finite "
+            f"number, at {log.places(rows)}."
+        )
+    return rewards
+
+
+def _end_with_observations(log: Log) -> None:
+    """The reward of a last row would need a row that was never logged."""
+    if len(rows := np.flatnonzero(log.last & ~log.final)):
+        log.notes.append(
+            f"The formula needs the next row, so {len(rows):,} last rows of episodes serve only "
+            f"as observations: {log.places(rows)}."
+        )
+    log.final = log.last.copy()

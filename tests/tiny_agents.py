@@ -185,6 +185,12 @@ VARIANTS = {
     "mobile": _variant(
         "mopo", ["best_dynamics dynamics record", _SAC], penalty="value", frame_stack=2
     ),
+    "fqf_as_di_engine": _variant(
+        "fqf",
+        ["critic head target_critic target_head"],
+        target_fractions="next",
+        flip_crossed_slopes=True,
+    ),
     "qgpo_residual": _variant(
         "qgpo",
         ["behavior", "critics q_spread support_variance target_critics", "guidance"],

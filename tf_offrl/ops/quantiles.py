@@ -29,9 +29,19 @@ def midpoints_of(masses: tf.Tensor) -> tf.Tensor:
     return edges_of(masses) - masses / 2
 
 
-def wasserstein_slopes(at_inner_edges: tf.Tensor, at_midpoints: tf.Tensor) -> tf.Tensor:
-    """How the staircase's 1-Wasserstein error changes with each inner edge."""
-    return 2 * at_inner_edges - at_midpoints[:, :-1] - at_midpoints[:, 1:]
+def wasserstein_slopes(
+    at_inner_edges: tf.Tensor, at_midpoints: tf.Tensor, flip_crossed: bool = False
+) -> tf.Tensor:
+    """How the staircase's 1-Wasserstein error changes with each inner edge.
+
+    The formula assumes rising quantiles. `flip_crossed` negates the part of each step that falls.
+    """
+    if not flip_crossed:
+        return 2 * at_inner_edges - at_midpoints[:, :-1] - at_midpoints[:, 1:]
+    corners = tf.concat([at_midpoints[:, :1], at_inner_edges, at_midpoints[:, -1:]], axis=1)
+    signs = tf.where(corners[:, 1:] > corners[:, :-1], 1.0, -1.0)
+    below, above = at_inner_edges - at_midpoints[:, :-1], at_inner_edges - at_midpoints[:, 1:]
+    return signs[:, :-1] * below + signs[:, 1:] * above
 
 
 def tail_masses(masses: tf.Tensor, level: tf.Tensor | float) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """The quantile agent's losses, update and policies."""
 
+import functools
 import math
 from typing import Any
 
@@ -44,7 +45,11 @@ class QuantileAgent(CriticAgent):
         if isinstance(settings, IQN):
             self.head = RandomFractions(settings)
         elif isinstance(settings, FQF):
-            self.head = ProposedFractions(settings, self.critic.encoder.size, rng)
+            head = functools.partial(ProposedFractions, settings, self.critic.encoder.size, rng)
+            if settings.target_fractions == "next":
+                self.head, self.target_head = with_target(head)
+            else:
+                self.head = head()
             # Keras adds epsilon inside the root, so this is PyTorch's 1e-5.
             options = {} if settings.proposal_optimizer else {"epsilon": 1e-10, "rho": 0.95}
             self.optimizers.append(
@@ -136,6 +141,9 @@ class QuantileAgent(CriticAgent):
         logged = tf.one_hot(batch.action, self.task.actions.size)
         features = self.critic.encoder(batch.observation)
         atoms, target_atoms = self.head.learning(features, atoms_key)
+        if hasattr(self, "target_head"):
+            following = self.target_critic.encoder(batch.next_observation)
+            _, target_atoms = self.target_head.learning(following, atoms_key)
         values = self.critic(features, atoms.fractions)
         taken, q = _of(values, logged), _mean(values, atoms.masses)
         targets = self.targets(batch, target_atoms, choice_key)
@@ -187,7 +195,8 @@ class QuantileAgent(CriticAgent):
         masses = tf.exp(log_masses)
         inner_edges = quantiles.edges_of(masses)[:, :-1]
         at_edges = _of(self.critic(features, inner_edges), logged)
-        slopes = tf.stop_gradient(quantiles.wasserstein_slopes(at_edges, at_midpoints))
+        flips = self.settings.flip_crossed_slopes
+        slopes = tf.stop_gradient(quantiles.wasserstein_slopes(at_edges, at_midpoints, flips))
         entropy = -tf.reduce_sum(masses * log_masses, axis=-1)
         cost = tf.reduce_sum(slopes * inner_edges, axis=-1) - self.settings.ent_coef * entropy
         fractions = tf.reduce_mean(quantiles.midpoints_of(masses), axis=0)

@@ -97,3 +97,11 @@ class FQF(QuantileSettings):
         "Weigh the backup's atoms by mass, or uniform as in the paper.",
         choices=("mass", "uniform"),
     )
+    target_fractions: str = setting(
+        "current",
+        "Back up at the current state's fractions, as in the paper, or the next's, as in its code.",
+        choices=("current", "next"),
+    )
+    flip_crossed_slopes: bool = setting(
+        False, "Where quantiles cross, flip the fraction loss's slopes, as DI-engine does."
+    )

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tf_offrl as rl
+from benchmarks import departures
 from tests.support import PROJECT, close, real_file, toy_dataset
 from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.config import gin_reader
@@ -97,3 +98,18 @@ def test_quick_td3_bc_keeps_q_in_range_on_human_demonstrations():
     dataset = real_file("minari/D4RL/door/human-v2")
     run = rl.train(settings_of("quick/td3_bc.gin"), dataset, "run", n_eval_episodes=0)
     assert max(row["q_mean"] for row in run.metrics) < run.build_agent().value_range()[1]
+
+
+def test_the_page_of_departures_is_what_the_gin_files_say():
+    stale = "Write it again with: python -m benchmarks.departures"
+    assert departures.PAGE.read_text() == departures.page(), stale
+
+
+def test_departures_are_counted_from_the_paper_and_not_from_its_file():
+    paper = gin_reader.parse(["brac_dual.gin"])
+    changed = gin_reader.parse(["brac_dual.gin"], ["BRACDual.c_iter=1", "BRACDual.alpha=10"])
+    assert departures.departures(changed, paper) == {
+        "c_iter": (1, 3),
+        "actor_learning_rate": (3e-5, 3e-6),
+        "normalize_observations": (True, False),
+    }

@@ -70,4 +70,4 @@ def test_it_learns_a_plant_and_its_endings(with_last_observation):
     close(step.next_observation[:2], [[1, 7, 3, 7, 0, 1], [5, 7, 4, 7, 1, 0]], 0.1)
     close(step.reward, [1, 5, 5], 0.1)
     close(step.ending, [0, 0, 1], 0.1)
-    assert not step.clipped.numpy()[:2].any() and step.disagreement.numpy().max() < 0.1
+    assert not step.clipped.numpy()[:2].any()

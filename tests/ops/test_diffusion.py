@@ -25,7 +25,7 @@ def mixture_score(x, time, weights, means, std):
     return -(shares * offsets).sum(axis=1) / variance
 
 
-def sample(start, n, scale, behavior, tilted, order=2):
+def sample(start, n, scale, behavior, tilted):
     """Exact guidance is the tilted score less the behaviour's."""
     times = vp_diffusion.solver_times(n)
 
@@ -33,22 +33,21 @@ def sample(start, n, scale, behavior, tilted, order=2):
         plain, steered = (mixture_score(x.numpy(), times[turn], *mix) for mix in (behavior, tilted))
         return f32(-vp_diffusion.schedule(times[turn], np)[1] * (plain + scale * (steered - plain)))
 
-    return vp_diffusion.solve(predict_noise, f32(start), n, order).numpy()
+    return vp_diffusion.solve(predict_noise, f32(start), n).numpy()
 
 
 @pytest.mark.parametrize(
-    ("n", "order", "offsets", "slope"),
+    ("n", "offsets", "slope"),
     [
-        (15, 2, (0.199679, 0.469245, 0.738812), 0.236005),
-        (16, 2, (0.199683, 0.469256, 0.738828), 0.232596),
-        (15, 1, (0.199695, 0.469284, 0.738873), 0.223416),
-        (201, 2, (0.199596, 0.469051, 0.738506), 0.298934),
+        (15, (0.199679, 0.469245, 0.738812), 0.236005),
+        (16, (0.199683, 0.469256, 0.738828), 0.232596),
+        (201, (0.199596, 0.469051, 0.738506), 0.298934),
     ],
 )
-def test_solver_with_a_linear_q(n, order, offsets, slope):
+def test_solver_with_a_linear_q(n, offsets, slope):
     for scale, offset in enumerate(offsets):
         close(
-            sample([0, 1], n, scale, ([1], [0.2], 0.3), ([1], [0.47], 0.3), order),
+            sample([0, 1], n, scale, ([1], [0.2], 0.3), ([1], [0.47], 0.3)),
             [offset, offset + slope],
             1e-4,
         )

@@ -46,10 +46,8 @@ class Progress(tqdm):
     monitor_interval = 0  # No thread.
 
     def __init__(self, label: str, total: int, unit: str, done: int = 0) -> None:
-        self._is_plain, self._next_line = (
-            not sys.stderr.isatty(),
-            time.time() + _SECONDS_BETWEEN_LINES,
-        )
+        self._is_plain = not sys.stderr.isatty()
+        self._next_line = time.time() + _SECONDS_BETWEEN_LINES
         options: dict[str, Any] = {"dynamic_ncols": True}
         if self._is_plain:
             options = {"bar_format": "{desc}: {n:,}/{total:,}{unit}, {rate_fmt}, {remaining} left"}

@@ -6,8 +6,6 @@ from pathlib import Path
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError
 
-SIGNATURE = files.SIGNATURE
-
 
 def require_replaceable(path: Path) -> None:
     if not _is_free(path):

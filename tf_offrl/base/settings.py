@@ -7,6 +7,7 @@ import os
 import types
 import typing
 from collections.abc import Sequence
+from operator import ge, gt, le, lt
 from typing import Any
 
 from tf_offrl.base.errors import InputError, suggestion
@@ -18,6 +19,7 @@ _TYPE_NAMES = {
     float: "a finite number",
     str: "text in quotes",
 }
+_COMPARISONS = {"at least": ge, "above": gt, "at most": le, "below": lt}
 
 
 def setting(
@@ -108,13 +110,5 @@ def _check_range(name: str, value: Any, metadata: typing.Mapping[str, Any]) -> N
         hint = suggestion(repr(value), map(repr, choices))
         raise InputError(f"{name} cannot be {value!r}. {hint}")
     for words, limit in metadata.get("limits", {}).items():
-        if limit is None:
-            continue
-        holds = {
-            "at least": value >= limit,
-            "above": value > limit,
-            "at most": value <= limit,
-            "below": value < limit,
-        }
-        if not holds[words]:
+        if limit is not None and not _COMPARISONS[words](value, limit):
             raise InputError(f"{name} must be {words} {limit}, not {value!r}.")

@@ -3,14 +3,12 @@
 import contextlib
 import importlib
 import importlib.util
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+from tf_offrl.base import scopes
 from tf_offrl.base.errors import InputError, missing_extra
-
-_SWITCH = "TF_USE_LEGACY_KERAS"
 
 
 @contextlib.contextmanager
@@ -19,15 +17,8 @@ def legacy_keras() -> Iterator[None]:
     import tensorflow as tf
 
     tf.keras.layers  # noqa: B018  # Resolved first, so that it stays Keras 3.
-    before = os.environ.get(_SWITCH)
-    os.environ[_SWITCH] = "1"
-    try:
-        with tf.init_scope():
-            yield
-    finally:
-        os.environ.pop(_SWITCH)
-        if before is not None:
-            os.environ[_SWITCH] = before
+    with scopes.environment("TF_USE_LEGACY_KERAS", "1"), tf.init_scope():
+        yield
 
 
 def import_tf_agents(module: str, purpose: str) -> Any:

@@ -8,7 +8,8 @@ from absl import flags
 
 from tf_offrl.base import files, pictures
 from tf_offrl.base.errors import InputError
-from tf_offrl.config import stored_config
+from tf_offrl.config import gin_reader, stored_config
+from tf_offrl.config.experiment import Experiment
 from tf_offrl.runs.directory import RunDirectory
 
 if TYPE_CHECKING:
@@ -38,14 +39,21 @@ def define_gin(values: flags.FlagValues, *experiment_flags: str) -> None:
         define(values, name)
 
 
-def inherited_settings(values: flags.FlagValues) -> str:
-    """Those of the run that --init_from names, as gin."""
-    if not values.init_from:
-        return ""
-    parent = RunDirectory(existing_run(values.init_from))
-    trusted = bool(values.trust_env_code)
-    experiment = stored_config.from_json(parent.read_config(), parent.path, trusted=trusted)
-    return stored_config.to_gin(experiment.inheritable())
+def training_experiment(
+    values: flags.FlagValues, given: dict[str, Any], *, online: bool = False
+) -> Experiment:
+    """The run that --init_from names gives the defaults."""
+    base = ""
+    if values.init_from:
+        parent = RunDirectory(existing_run(values.init_from))
+        earlier = parent.read_experiment(trusted=bool(values.trust_env_code))
+        base = stored_config.to_gin(earlier.inheritable())
+        given["Experiment.init_from"] = os.path.abspath(parent.path)
+    experiment = gin_reader.parse(
+        values.gin_file, values.gin_bindings, given, online=online, base=base
+    )
+    experiment.require_agent()
+    return experiment
 
 
 def define_training(values: flags.FlagValues) -> None:
@@ -96,6 +104,7 @@ def required(values: flags.FlagValues, name: str) -> Any:
 
 
 def open_run(values: flags.FlagValues, root_dir: str) -> "Run":
+    existing_run(root_dir)
     from tf_offrl.runs.run import Run
 
     return Run(root_dir, trust_env_code=bool(values.trust_env_code))

@@ -23,6 +23,7 @@ from tf_offrl.config.gin_names import Names
 
 _COMMAND_LINE = "--gin_bindings"
 _CONSENT = re.compile(r"\s*([\w.]+\.)?Experiment\.trust_env_code\s*=\s*True\s*")
+_SECTIONS: list[type] = [Experiment, *NESTED_SECTIONS.values()]
 _Section = TypeVar("_Section", bound=Settings)
 
 
@@ -47,7 +48,7 @@ def parse_and_flatten(
     base: str = "",
 ) -> tuple[Experiment, str]:
     """Also gives all the statements that counted as one text, for another process to read."""
-    with _reading_experiment((), base, files, bindings, flags or {}) as reader:
+    with _reading(_SECTIONS, base, files, bindings, flags or {}) as reader:
         experiment = _build_experiment(reader, online=online)
         agent = type(experiment.agent).__name__ if experiment.agent else "not chosen"
         reader.refuse_unused(f"the agent is {agent}")
@@ -62,8 +63,7 @@ def parse_sections(
     trusted: bool = False,
 ) -> list[Any]:
     """For a command that has some groups of settings, and no agent."""
-    with _reading(sections, trusted, None) as reader:
-        reader.read_all("", files, bindings)
+    with _reading(sections, "", files, bindings, {}, trusted) as reader:
         built: list[Any] = [*map(reader.build, sections)]
         names = " and ".join(section.__name__ for section in sections)
         reader.refuse_unused(f"this command reads only {names}")
@@ -80,7 +80,7 @@ def parse_overrides(
     base: str = "",
 ) -> tuple[Experiment, list[Any], dict[str, dict[str, Any]]]:
     """For a command that picks its own `agents`. It also gives what was bound for each of them."""
-    with _reading_experiment(sections, base, files, bindings, flags) as reader:
+    with _reading([*_SECTIONS, *sections], base, files, bindings, flags) as reader:
         experiment, built = _build_experiment(reader), [*map(reader.build, sections)]  # type: ignore[var-annotated]
         bound = {name: reader.bound_for(name) for name in agents}
         reader.refuse_unused(f"the agents are {', '.join(agents)}")
@@ -88,21 +88,26 @@ def parse_overrides(
 
 
 @contextlib.contextmanager
-def _reading_experiment(
-    others: Sequence[type],
+def _reading(
+    sections: Sequence[type],
     base: str,
     files: Sequence[str],
     bindings: Sequence[str],
     flags: Mapping[str, Any],
+    trusted: bool | None = None,
 ) -> Iterator["_Reader"]:
-    trusted = flags.get("Experiment.trust_env_code", any(map(_CONSENT.fullmatch, bindings)))
-    sections: list[type] = [Experiment, *NESTED_SECTIONS.values(), *others]
-    with _reading(sections, trusted, flags.get("Experiment.dataset")) as reader:
+    if trusted is None:
+        trusted = flags.get("Experiment.trust_env_code", any(map(_CONSENT.fullmatch, bindings)))
+    gin.clear_config()
+    try:
+        reader = _Reader(Names(sections), bool(trusted), flags.get("Experiment.dataset"))
         reader.read_all(base, files, bindings)
         for name, value in flags.items():
             selector, parameter = name.split(".")
             reader.bind("", selector, parameter, value, "a flag")
         yield reader
+    finally:
+        gin.clear_config()
 
 
 def _build_experiment(reader: "_Reader", *, online: bool = False) -> Experiment:
@@ -116,15 +121,6 @@ def _build_experiment(reader: "_Reader", *, online: bool = False) -> Experiment:
     if experiment.agent is not None:
         object.__setattr__(experiment.agent, "from_gin_", True)
     return experiment
-
-
-@contextlib.contextmanager
-def _reading(sections: Sequence[type], trusted: bool, dataset: str | None) -> Iterator["_Reader"]:
-    gin.clear_config()
-    try:
-        yield _Reader(Names(sections), trusted, dataset)
-    finally:
-        gin.clear_config()
 
 
 class _Reader(gin.config.ParserDelegate):

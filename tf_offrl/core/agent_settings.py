@@ -52,7 +52,9 @@ class AgentSettings(Settings):
         "actions 0.",
         at_least=0,
     )
-    normalize_observations: bool = fields.normalize_observations(True)
+    normalize_observations: bool = setting(
+        True, "Standardise observations by the data's mean and spread."
+    )
     reward_tune: str = fields.reward_tune("mean_abs")
     reward_shift: float = setting(0.0, "Subtracted from rewards after reward_tune.")
     reward_scale: float = setting(1.0, "Multiplies rewards after reward_shift.", above=0)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
+from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
@@ -22,12 +23,16 @@ class CriticSettings(AgentSettings):
     takes_images: ClassVar[bool] = True
 
     discount: float = fields.discount()
-    n_step: int = fields.n_step()
-    clip_targets: bool = fields.clip_targets()
+    n_step: int = setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=100)
+    clip_targets: bool = setting(
+        False, "Offline, clip backups to what the rewards allow. Not in the paper."
+    )
     update_rate: float = fields.update_rate()
     update_freq: int = fields.update_freq()
     critic_layers: tuple[int, ...] = fields.layers(256, 256)
-    critic_layer_norm: bool = fields.critic_layer_norm()
+    critic_layer_norm: bool = setting(
+        True, "Layer norm in the critics, which keeps Q from running away."
+    )
     critic_learning_rate: fields.Rate = fields.learning_rate(3e-4)
     critic_optimizer: fields.OptimizerChoice = fields.network_optimizer()
     critic_weight_decay: float = fields.weight_decay()

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import tensorflow as tf
 from tensorflow.python.eager import context as runtime
 
+from tf_offrl.base import scopes
 from tf_offrl.core.xla import disk_cache
 from tf_offrl.core.xla.program import Program, as_tensor
 
 # On a CPU, XLA hands whole chains of operations to YNNPACK, after writing out every broadcast in
-# them at full size. Its own loops are faster. XLA aborts on a flag that it does not know, which
-# is why this one is tied to the releases that it was measured on.
+# them at full size. Its own loops are faster. XLA aborts on a flag that it does not know, so
+# check this one before setup.py allows another release.
 _FUSION_FLAG = "--xla_cpu_experimental_ynn_fusion_type="
-_TUNED_RELEASES = ("2.22.",)
 _Result = TypeVar("_Result")
 
 disk_cache.connect()
@@ -70,9 +70,9 @@ def fused(function: Callable[[], _Result]) -> _Result:
 def _tune_xla() -> None:
     """XLA reads its flags once, at the first compilation."""
     given = os.environ.get("XLA_FLAGS", "")
-    if _FUSION_FLAG in given or not tf.__version__.startswith(_TUNED_RELEASES):
+    if _FUSION_FLAG in given:
         return
-    with disk_cache.environment(XLA_FLAGS=f"{given} {_FUSION_FLAG}"), tf.init_scope():
+    with scopes.environment("XLA_FLAGS", f"{given} {_FUSION_FLAG}"), tf.init_scope():
         trivial = tf.function(tf.negative, jit_compile=True, autograph=False)
         trivial.get_concrete_function(tf.TensorSpec([]))(tf.constant(0.0))
 
@@ -103,12 +103,3 @@ def global_rows(rows: tf.Tensor) -> tf.Tensor:
     if n_replicas() == 1:
         return rows
     return tf.distribute.get_replica_context().all_gather(rows, axis=0)
-
-
-def on_the_cpu(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    @functools.wraps(function)
-    def placed(*arguments: Any, **options: Any) -> _Result:
-        with tf.device("CPU:0"):
-            return function(*arguments, **options)
-
-    return placed

@@ -29,10 +29,6 @@ def batch_size(default: int) -> Any:
     return setting(default, BATCH_SIZE, at_least=1)
 
 
-def normalize_observations(default: bool) -> Any:
-    return setting(default, "Standardise observations by the data's mean and spread.")
-
-
 def reward_tune(default: str) -> Any:
     description = f"How rewards are changed for training: {', '.join(REWARD_TUNES)}."
     return setting(default, description, choices=REWARD_TUNES)
@@ -52,18 +48,6 @@ def update_freq(default: int = 1) -> Any:
 
 def n_critics() -> Any:
     return setting(2, "Critics in the ensemble.", at_least=1)
-
-
-def n_step() -> Any:
-    return setting(1, "Rewards summed before bootstrapping.", at_least=1, at_most=100)
-
-
-def critic_layer_norm(default: bool = True) -> Any:
-    return setting(default, "Layer norm in the critics, which keeps Q from running away.")
-
-
-def clip_targets() -> Any:
-    return setting(False, "Offline, clip backups to what the rewards allow. Not in the paper.")
 
 
 def ensemble_q_lambda(default: float) -> Any:
@@ -87,8 +71,8 @@ def actor_cosine_decay() -> Any:
     return setting(False, "Decay the actor's rate along a cosine of its steps. Not in the paper.")
 
 
-def weight_decay(default: float = 0.0) -> Any:
-    return setting(default, "Weight of the summed squared kernels in the loss.", at_least=0)
+def weight_decay() -> Any:
+    return setting(0.0, "Weight of the summed squared kernels in the loss.", at_least=0)
 
 
 def n_action_samples(default: int) -> Any:

@@ -17,6 +17,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tf_offrl.base.errors import InputError, first_line, missing_extra
+from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.envs import registration
 
 # Packages that register more environments when imported.
@@ -38,18 +39,18 @@ class EnvRecipe:
     spec: str
 
     @classmethod
-    def named(cls, name: str, options: dict[str, Any] | None = None) -> "EnvRecipe":
+    def named(cls, name: str) -> "EnvRecipe":
         """From an id that the user gave, which may be written `module:Id-v0`."""
         registration.register_atari_game(name)
         if name.rpartition(":")[2] not in gymnasium.registry:
             _load_plugins()
-        env = _make(name, name, options or {})
+        env = _make(name, name, {})
         env.close()
         assert env.spec is not None
         try:
             return cls(env.spec.to_json())
         except (TypeError, ValueError):  # Registered with a callable, so only its id can be kept.
-            return cls(json.dumps({"id": env.spec.id, "kwargs": options or {}}))
+            return cls(json.dumps({"id": env.spec.id, "kwargs": {}}))
 
     @classmethod
     def stored(cls, spec: str, owner: str, *, trusted: bool) -> "EnvRecipe":
@@ -89,6 +90,11 @@ class EnvRecipe:
     @property
     def reference_scores(self) -> tuple[float, float] | None:
         return registration.reference_scores(self.id)
+
+    def layouts(self) -> tuple[ObservationLayout, ActionLayout]:
+        with self.make() as env:
+            seen = ObservationLayout.from_space(env.observation_space)
+        return seen, ActionLayout.from_space(env.action_space)
 
     def make(self, render_mode: str | None = None) -> gymnasium.Env:
         entries = json.loads(self.spec)

@@ -26,7 +26,7 @@ class CompiledPolicy:
     def __init__(self, user_policy: UserPolicy, *, jit_compile: bool = True) -> None:
         self.user_policy = user_policy
         self._jit_compile = jit_compile
-        self._by_batch_size: dict[int, Any] = {}
+        self._step: Any = None
         self._fed: dict[int, tuple[Any, int]] = {}
         self._unread_numbers: Any = None  # Kept for good if the policy turns out to read none.
 
@@ -46,10 +46,8 @@ class CompiledPolicy:
         numbers = self._unread_numbers
         if numbers is None:
             numbers = np.array([*seed, *(chosen[k] for k in self.user_policy.parameters)], float)
-        n = len(parts[0])
-        if n not in self._by_batch_size:
-            self._by_batch_size[n] = self._compile(len(parts))
-        action, *state = self._by_batch_size[n](numbers, *parts, *state)
+        self._step = self._step or self._compile(len(parts))
+        action, *state = self._step(numbers, *parts, *state)
         return action.numpy(), state
 
     def step_with_noise(

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -20,8 +20,8 @@ def normalized_score(value: float, references: tuple[float, float] | None) -> fl
     return 100 * (value - references[0]) / (references[1] - references[0])
 
 
-class Evaluator:
-    """Every policy and every checkpoint meets the same starts."""
+class Evaluator(contextlib.ExitStack):
+    """Every policy and every checkpoint meets the same starts. Leaving closes the environments."""
 
     def __init__(
         self,
@@ -35,18 +35,12 @@ class Evaluator:
         jit_compile: bool = True,
         most_at_once: int = 50,
     ) -> None:
+        super().__init__()
         self.agent, self._task, self._make_env = agent, task, make_env
         self._n_episodes, self._seed, self._references = n_episodes, seed, references
         self._jit_compile, self._most_at_once = jit_compile, most_at_once
         self._envs: list[gymnasium.Env] = []
         self._policies: dict[str, CompiledPolicy] = {}
-        self._open = contextlib.ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._open.close()
 
     def evaluate(
         self, label: str, step: int, after_step: Callable[[list[int]], None] | None = None
@@ -73,7 +67,7 @@ class Evaluator:
                 user_policy, jit_compile=self._jit_compile
             )
         while len(self._envs) < min(self._n_episodes, self._most_at_once):
-            self._envs.append(self._open.enter_context(self._make_env()))
+            self._envs.append(self.enter_context(self._make_env()))
         episodes = []
         for first in range(0, self._n_episodes, self._most_at_once):
             indices = range(first, min(first + self._most_at_once, self._n_episodes))

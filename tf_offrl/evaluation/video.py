@@ -7,8 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.base.files import replacing
-from tf_offrl.base.pictures import SIGNATURE
+from tf_offrl.base.files import SIGNATURE, replacing
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
 from tf_offrl.envs.recipes import EnvRecipe

@@ -39,10 +39,8 @@ class Packing:
         state, start, packed = {}, 0, by_row(whole, packed, 0.0)
         for name, first in self._first.items():
             change = tf.reshape(packed[:, start : start + first.size], (-1, *first.shape[1:]))
-            state[name], start = (
-                tf.cast(change + np.float32(first), first.dtype),
-                start + first.size,
-            )
+            state[name] = tf.cast(change + np.float32(first), first.dtype)
+            start += first.size
         return state, whole
 
 

@@ -7,11 +7,8 @@ from tf_offrl.core.task import ACTION_MASK, GOAL, PREVIOUS_REWARD, Task
 
 def probe_observations(task: Task, n: int) -> list[np.ndarray]:
     """Made-up observations within the range of the data, a batch for each of the inputs."""
-    layout, statistics, rng = (
-        task.observations,
-        task.observation_statistics,
-        np.random.default_rng(0),
-    )
+    layout, statistics = task.observations, task.observation_statistics
+    rng = np.random.default_rng(0)
     flat = rng.integers(0, 256, (n, *layout.shape)).astype(float)
     if statistics is not None:
         drawn = rng.normal(statistics.mean, statistics.std, (n, len(statistics.mean)))

@@ -15,7 +15,7 @@ from tf_offrl.core.random import Key
 from tf_offrl.core.task import PREVIOUS_REWARD, Task
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.checking import Reloaded
-from tf_offrl.export.guards import OUTPUTS, Guarded
+from tf_offrl.export.guards import OUTPUTS, Guarded, by_row
 from tf_offrl.export.signatures import Inputs, name_inputs
 from tf_offrl.ops import densities
 
@@ -58,9 +58,7 @@ def make_tf_policy(
         ]
         begins = tf.reshape(time_step.step_type, [-1]) == _FIRST
         return parts, {
-            name: tf.where(
-                tf.reshape(begins, [-1] + [1] * (new.shape.rank - 1)), new, policy_state[name]
-            )
+            name: by_row(begins, new, policy_state[name])
             for name, new in initial_state(tf.size(begins)).items()
         }
 

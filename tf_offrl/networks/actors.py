@@ -93,11 +93,10 @@ class ChoiceNetwork(Network):
         hidden: Sequence[int],
         rng: np.random.Generator,
         init: Init = FAN_IN,
-        **options: Any,
     ) -> None:
         super().__init__()
         self.encoder = make_encoder(settings, task, rng)
-        self.mlp = MLP(self.encoder.size, hidden, task.actions.size, rng, init, **options)
+        self.mlp = MLP(self.encoder.size, hidden, task.actions.size, rng, init)
 
     def call(self, observation: tf.Tensor) -> tf.Tensor:
         return self.mlp(self.encoder(observation))

@@ -32,10 +32,8 @@ class Critics(Network):
         """
         super().__init__()
         self.encoder = make_encoder(settings, task, rng)
-        n_in, options["layer_norm"] = (
-            self.encoder.size + (action_size or task.actions.size),
-            settings.critic_layer_norm,
-        )
+        n_in = self.encoder.size + (action_size or task.actions.size)
+        options["layer_norm"] = settings.critic_layer_norm
         self.members = [
             MLP(n_in, settings.critic_layers, 1, rng, init, **options)
             for _ in range(settings.n_critics)

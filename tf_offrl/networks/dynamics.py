@@ -88,7 +88,6 @@ class Step:
     reward: tf.Tensor
     ending: tf.Tensor  # The probability that the episode terminates.
     clipped: tf.Tensor  # bool: whether the mean prediction lay well outside the data's range.
-    disagreement: tf.Tensor  # The members' spread, as a share of the data's. 0 for one member.
     prediction: Prediction
 
 
@@ -103,12 +102,12 @@ class Dynamics(Network):
         self,
         task: Task,
         rng: np.random.Generator,
-        n_members: int = 7,
-        hidden: Sequence[int] = (200, 200, 200, 200),
-        history: History | None = None,
+        n_members: int,
+        hidden: Sequence[int],
+        history: History,
     ) -> None:
         super().__init__()
-        self._actions, self._history, self.n_members = task.actions, history or History(), n_members
+        self._actions, self._history, self.n_members = task.actions, history, n_members
         n_past = self._history.n_actions * task.actions.size
         self.size = size = (task.observations.size - n_past) // self._history.frames
         n_in = task.observations.size + task.actions.size
@@ -122,7 +121,7 @@ class Dynamics(Network):
         self.sees_outcome = self.weight("sees_outcome", 1.0, trainable=False)
 
     def scan_data(self, batches: Callable[[], Iterator[Transitions]]) -> None:
-        """Takes its scales and ranges from the data, as `Agent.study` is given it."""
+        """Takes its scales and ranges from the data, as `Agent.scan_data` is given it."""
         counts = np.zeros(3)
 
         def columns(batch: Transitions, before: Any) -> np.ndarray:
@@ -191,13 +190,11 @@ class Dynamics(Network):
         expected = mean + tf.pad(self.newest(observation), [[0, 0], [0, 1]])
         low, high = (tf.convert_to_tensor(v) for v in (self.outcomes.low, self.outcomes.high))
         excess = tf.maximum(low - expected, expected - high)
-        spread = tf.math.reduce_variance(self.changes.standardized(prediction.mean), axis=0)
         return Step(
             following,
             reward,
             tf.reduce_sum(chosen * self._probability(logits), axis=0),
             tf.reduce_any(excess > 0.05 * (high - low) + 1e-5 * tf.abs(high), axis=-1),
-            tf.sqrt(tf.reduce_mean(spread, axis=-1)),
             prediction,
         )
 

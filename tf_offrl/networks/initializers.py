@@ -27,7 +27,7 @@ def uniform(limit: float) -> Init:
     )
 
 
-def fan_in(gain: float = 1.0, bias: float | None = None) -> Init:
+def fan_in(bias: float | None = None) -> Init:
     """PyTorch's default, U(-1/sqrt(inputs), 1/sqrt(inputs)), unless the bias is a constant."""
 
     def draw_bias(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
@@ -35,9 +35,7 @@ def fan_in(gain: float = 1.0, bias: float | None = None) -> Init:
             return np.full(shape[1], bias)
         return rng.uniform(-1, 1, shape[1]) / math.sqrt(shape[0])
 
-    return Init(
-        lambda rng, shape: gain * rng.uniform(-1, 1, shape) / math.sqrt(shape[0]), draw_bias
-    )
+    return Init(lambda rng, shape: rng.uniform(-1, 1, shape) / math.sqrt(shape[0]), draw_bias)
 
 
 def orthogonal(gain: float) -> Init:

@@ -142,10 +142,8 @@ def add_bias(rows: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
 class LayerNorm(Network):
     def __init__(self, size: int, epsilon: float) -> None:
         super().__init__()
-        self.scale, self.offset = (
-            self.weight("scale", np.ones(size)),
-            self.weight("offset", np.zeros(size)),
-        )
+        self.scale = self.weight("scale", np.ones(size))
+        self.offset = self.weight("offset", np.zeros(size))
         self.epsilon = epsilon
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:

@@ -114,11 +114,7 @@ class ObservationMLP(MLP):
     def call(  # type: ignore[override]
         self, observation: tf.Tensor, other: tf.Tensor | None = None, **options: Any
     ) -> tf.Tensor:
-        return self.on_features(self.encoder(observation), other, **options)
-
-    def on_features(
-        self, features: tf.Tensor, other: tf.Tensor | None, **options: Any
-    ) -> tf.Tensor:
+        features = self.encoder(observation)
         if other is None:
             return super().call(features, **options)
         return self.call_beside(features, other, **options)

@@ -41,14 +41,13 @@ def solve(
     predict_noise: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
     start: tf.Tensor,
     n_evaluations: int,
-    order: int = 2,
     power: float = 1.0,
 ) -> tf.Tensor:
     """Turns unit noise into a sample. `predict_noise(x, i)` is called at `solver_times[i]`.
 
     Every evaluation is one turn of a loop, so the networks are compiled once.
     """
-    table = tf.constant(_coefficients(n_evaluations, order, power), tf.float32)
+    table = tf.constant(_coefficients(n_evaluations, power), tf.float32)
 
     def turn(index: tf.Tensor, x: tf.Tensor, earlier: tf.Tensor, earlier_clean: tf.Tensor) -> Any:
         signal, noise, *weights = tf.unstack(table[index])
@@ -60,7 +59,7 @@ def solve(
     return tf.while_loop(lambda index, *_: index < n_evaluations, turn, state)[1]
 
 
-def _coefficients(n: int, order: int, power: float) -> np.ndarray:
+def _coefficients(n: int, power: float) -> np.ndarray:
     """For each turn: the two scales, then the weights of x, its clean estimate, and both before."""
     signal, noise = schedule(np.append(solver_times(n, power), EARLIEST_TIME), np)
     log_ratio = np.log(signal / noise)
@@ -72,7 +71,7 @@ def _coefficients(n: int, order: int, power: float) -> np.ndarray:
     rows: list[tuple[float, ...]] = []
     for i in range(n):
         # Odd turns finish a second-order move, whose midpoint was the turn before.
-        if order == 2 and i % 2 and i < n - 1:
+        if i % 2 and i < n - 1:
             keep, gain = move(i - 1, i + 1)
             share = (log_ratio[i + 1] - log_ratio[i - 1]) / (2 * (log_ratio[i] - log_ratio[i - 1]))
             rows.append((signal[i], noise[i], 0, gain * share, keep, gain * (1 - share)))

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tf_offrl.base import pictures
-from tf_offrl.base.files import replacing
+from tf_offrl.base.files import SIGNATURE, replacing
 
 _STYLE: Any = {
     "axes.spines.top": False,
@@ -56,7 +56,7 @@ def panels(
             figure.suptitle(title)
         with replacing(path) as scratch:
             kind = path.suffix.lower().lstrip(".")
-            metadata = {"Software" if kind == "png" else "Creator": pictures.SIGNATURE}
+            metadata = {"Software" if kind == "png" else "Creator": SIGNATURE}
             figure.savefig(scratch, format=kind, dpi=110, metadata=metadata)
 
 

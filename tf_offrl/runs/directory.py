@@ -14,7 +14,8 @@ import msgspec
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError
-from tf_offrl.config import migrations
+from tf_offrl.config import migrations, stored_config
+from tf_offrl.config.experiment import Experiment
 from tf_offrl.runs.record import FORMAT_VERSION, Record
 
 FAILURE_FILE = "failure.txt"  # A sweep leaves the reason here.
@@ -93,6 +94,9 @@ class RunDirectory:
 
     def read_config(self) -> dict[str, Any]:
         return files.read_json_object(self.path / "config.json")
+
+    def read_experiment(self, *, trusted: bool = False) -> Experiment:
+        return stored_config.from_json(self.read_config(), self.path, trusted=trusted)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.keras_objects import first_difference
-from tf_offrl.config import migrations, stored_config
+from tf_offrl.config import migrations
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.task import Task
 from tf_offrl.data.columns import Reading
@@ -118,8 +118,7 @@ def default_root_dir(experiment: Experiment, subject: str) -> Path:
 
 def resolve_new(experiment: Experiment) -> Experiment:
     if root_dir := experiment.init_from:
-        parent, trusted = RunDirectory(root_dir), experiment.trust_env_code
-        earlier = stored_config.from_json(parent.read_config(), parent.path, trusted=trusted)
+        earlier = RunDirectory(root_dir).read_experiment(trusted=experiment.trust_env_code)
         experiment = migrations.continuing(experiment, earlier.agent)
     agent, total = experiment.agent, experiment.total_train_steps
     if total is not None and total != agent.train_steps:
@@ -130,7 +129,7 @@ def resolve_new(experiment: Experiment) -> Experiment:
 
 def resolve_resumed(experiment: Experiment, directory: RunDirectory) -> Experiment:
     """Keeps the stored phase lengths, lengthening only the last. Refuses any other change."""
-    stored = stored_config.from_json(directory.read_config(), directory.path)
+    stored = directory.read_experiment()
     info = directory.read_info()
     first_total = info.first_train_steps or stored.agent.train_steps
     readings = [*migrations.as_released(experiment)] if info.defaults_revision == 1 else []

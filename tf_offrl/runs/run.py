@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.config import stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.building import make_agent
@@ -85,8 +84,7 @@ class Run:
 
     @functools.cached_property
     def experiment(self) -> Experiment:
-        stored = self._directory.read_config()
-        return stored_config.from_json(stored, self.root_dir, trusted=self._is_trusted)
+        return self._directory.read_experiment(trusted=self._is_trusted)
 
     @property
     def task(self) -> Task:
@@ -141,12 +139,14 @@ class Run:
         rows = [row for row in self.metrics if row["step"] <= step]
         return bool(isinstance(agent, CriticAgent) and rows and agent.has_run_away(rows[-1]))
 
-    def environment(self, env_name: str | None = None, *, trusted: bool = False) -> EnvRecipe:
+    def environment(self, env_name: str | None = None) -> EnvRecipe:
         """The run's own environment or the named one, checked against the run's spaces."""
         if env_name:
             recipe = EnvRecipe.named(env_name)
         elif self.info.env_spec:
-            recipe = EnvRecipe.stored(self.info.env_spec, str(self.root_dir), trusted=trusted)
+            recipe = EnvRecipe.stored(
+                self.info.env_spec, str(self.root_dir), trusted=self._is_trusted
+            )
         else:
             raise InputError(
                 f"{self.root_dir} was trained with no environment. Name one with --env_name."
@@ -160,7 +160,7 @@ class Run:
     def reference_scores(self, recipe: EnvRecipe) -> tuple[float, float] | None:
         own, stored = self.info.env_spec, self.info.reference_scores
         if stored and (own is None or EnvRecipe(own).id == recipe.id):
-            return stored[0], stored[1]
+            return stored
         return recipe.reference_scores
 
     def load_dataset(self, source: Any = None, *, whole: bool = False) -> Dataset:

@@ -10,7 +10,6 @@ import numpy as np
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment
-from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.core.task import Task
 from tf_offrl.data import holdout, overlap
 from tf_offrl.data.columns import Reading, Request
@@ -114,8 +113,7 @@ def _known_bounds(experiment: Experiment, recipe: EnvRecipe | None) -> Any:
         return experiment.action_low, experiment.action_high
     if recipe is None:
         return None
-    with recipe.make() as env:
-        layout = ActionLayout.from_space(env.action_space)
+    _, layout = recipe.layouts()
     is_bounded = not layout.discrete and np.isfinite([layout.low, layout.high]).all()
     return (layout.low, layout.high) if is_bounded else None
 

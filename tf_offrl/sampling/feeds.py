@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_offrl.base import scopes
 from tf_offrl.core import devices
 from tf_offrl.core.random import Key
 from tf_offrl.sampling import store
@@ -71,7 +72,7 @@ class Stream(Feed):
             shares = tf.reshape(everyones, (devices.n_replicas(), -1, *everyones.shape[1:]))
             return shares[devices.replica_index()]
 
-        with store.reading_with(replay):
+        with scopes.holding(store.READER, replay):
             return super().sample(seed, step, ())
 
     def _reads_of(self, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -81,7 +82,7 @@ class Stream(Feed):
             reads.append(store.gather(table, rows))
             return reads[-1]
 
-        with store.reading_with(note):
+        with scopes.holding(store.READER, note):
             super().sample(self._seed, tf.cast(step, tf.int32), ())
         return tuple(reads)
 

@@ -28,10 +28,8 @@ class GoalSampler:
     ) -> dict[str, Any]:
         """The goals, reward and bootstrap of transitions that last `span` steps."""
         request, store, last = self._request, self._store, take(self._last_rows, rows)
-        (policy_key, value_key), setting = (
-            key.split(2),
-            (rows, last, store.capacity, self._discount),
-        )
+        policy_key, value_key = key.split(2)
+        setting = (rows, last, store.capacity, self._discount)
         for_policy, is_random = draw_rows(request.policy, *setting, policy_key)
         goals, columns = {"policy": self._goal(for_policy)}, {}
         if request.value:

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -130,20 +130,10 @@ def gather(table: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
     return tf.gather(table.value(), rows)
 
 
-_reader: contextvars.ContextVar[Reader] = contextvars.ContextVar("reader", default=gather)
+READER: contextvars.ContextVar[Reader] = contextvars.ContextVar("reader", default=gather)
 
 
 def take(table: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
     """Samplers read all data through this, so that a stream can fetch it for them."""
-    values = _reader.get()(table, rows)
+    values = READER.get()(table, rows)
     return tf.cast(values, tf.int32) if values.dtype == tf.uint32 else values
-
-
-@contextlib.contextmanager
-def reading_with(reader: Reader) -> Iterator[None]:
-    """Applies to this thread alone: each replica is traced in its own."""
-    token = _reader.set(reader)
-    try:
-        yield
-    finally:
-        _reader.reset(token)

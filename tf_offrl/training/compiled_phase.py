@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base import scopes
 from tf_offrl.base.errors import TrainingError
 from tf_offrl.core import devices
 from tf_offrl.core.agent import PRIORITIES, Phase, Update
@@ -88,10 +89,8 @@ class CompiledPhase:
             (count, *values), start = sums.numpy().astype(float), 0
             for name, shape in shapes.items() if count else ():
                 entries = np.reshape(values[start : (start := start + math.prod(shape))], shape)
-                totals[name], counts[name] = (
-                    totals.get(name, 0) + entries,
-                    counts.get(name, 0) + count,
-                )
+                totals[name] = totals.get(name, 0) + entries
+                counts[name] = counts.get(name, 0) + count
         self._sums = self._zeros
         return {name: (total / counts[name]).tolist() for name, total in totals.items()}
 
@@ -147,7 +146,7 @@ class CompiledPhase:
         *chunk: tf.Tensor,
     ) -> tf.Tensor:
         batch, rows = self._feed.sample(seed, step, chunk)
-        with precision.products_in(self._product_dtype):
+        with scopes.holding(precision.PRODUCT_DTYPE, self._product_dtype):
             metrics = dict(update(batch, Key.at(seed, step, "update"), step))
         if PRIORITIES in metrics:
             metrics |= self._feed.sampler.reprioritize(rows, metrics.pop(PRIORITIES), step)

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import math
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
+from subprocess import DEVNULL
 
 import tensorflow as tf
 
@@ -58,14 +58,8 @@ def describe_devices(strategy: tf.distribute.Strategy) -> str:
 
 
 def _has_nvidia_gpu() -> bool:
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return False
     try:
-        return (
-            b"GPU"
-            in subprocess.run([program, "-L"], capture_output=True, timeout=5, check=True).stdout
-        )
+        return b"GPU" in subprocess.check_output(["nvidia-smi", "-L"], stderr=DEVNULL, timeout=5)
     except (OSError, subprocess.SubprocessError):
         return False
 

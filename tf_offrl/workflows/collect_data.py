@@ -3,20 +3,22 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
-from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.core.task import Task
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.formats import minari_writer
 from tf_offrl.envs import d4rl_policy, matching, ogbench_mazes, recording
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act
 from tf_offrl.workflows.load_dataset import load_dataset
+
+if TYPE_CHECKING:
+    from tf_offrl.runs.run import Run
 
 _NOISES = {
     "eps1": (recording.with_random_actions, 0.1),
@@ -26,33 +28,30 @@ _NOISES = {
 }
 MIXES = ("pure", *_NOISES)
 
+# Where a policy acts, how it starts from a seed, and its task if it was trained here.
+Behavior = tuple[EnvRecipe, Callable[[int], Act], Task | None]
+Described = tuple[Dataset, str]
 
-def policy_of_run(
-    root_dir: str, checkpoint: str, label: str | None, env_name: str | None, *, trusted: bool
-) -> tuple[EnvRecipe, Callable[[int], Act], Task]:
+
+def policy_of_run(run: "Run", checkpoint: str, label: str | None, env_name: str | None) -> Behavior:
     """Unless told otherwise it samples, as the policy did while it explored."""
     from tf_offrl.core.agent import RECORDING_POLICIES  # A D4RL policy needs no TensorFlow.
     from tf_offrl.core.user_policy import UserPolicy
     from tf_offrl.evaluation.numpy_policy import CompiledPolicy
-    from tf_offrl.runs.run import Run
 
-    run = Run(root_dir, trust_env_code=trusted)
-    recipe = run.environment(env_name, trusted=trusted)
+    recipe = run.environment(env_name)
     agent, _ = run.load_agent(checkpoint)
     sampling = next((name for name in RECORDING_POLICIES if name in agent.policies()), None)
     return recipe, CompiledPolicy(UserPolicy(agent, run.task, label or sampling)).start, run.task
 
 
-def policy_of_d4rl_file(path: Path, env_name: str | None) -> tuple[EnvRecipe, Callable[[int], Act]]:
+def policy_of_d4rl_file(path: Path, env_name: str | None) -> Behavior:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     if not env_name:
         raise InputError("A D4RL policy needs --env_name, such as tf_offrl/D4RLHopper-v0.")
     recipe = EnvRecipe.named(env_name)
-    with recipe.make() as env:
-        observations = ObservationLayout.from_space(env.observation_space)
-        actions = ActionLayout.from_space(env.action_space)
-    return recipe, d4rl_policy.read_policy(path, observations, actions)
+    return recipe, d4rl_policy.read_policy(path, *recipe.layouts()), None
 
 
 def mix_shares(
@@ -72,22 +71,11 @@ def mix_shares(
 
 
 def collect(
-    recipe: EnvRecipe,
-    base: Callable[[int], Act],
-    dataset_id: str,
-    *,
-    mix: str,
-    n_steps: int,
-    seed: int,
-    overwrite: bool,
-    task: Task | None = None,
-    noise: float = 0.0,
-    include: str | None = None,
-) -> tuple[Dataset, Path]:
+    behavior: Behavior, mix: str, n_steps: int, seed: int, *, noise: float, include: str | None
+) -> Described:
     """`noise` is added to the policy's actions. The episodes of the dataset `include` go first."""
-    with recipe.make() as env:
-        observations = ObservationLayout.from_space(env.observation_space)
-        actions = ActionLayout.from_space(env.action_space)
+    recipe, base, task = behavior
+    observations, actions = recipe.layouts()
     if noise:
         base = recording.with_gaussian_noise(base, actions, noise)
     shares = mix_shares(mix, base, actions, n_steps)
@@ -105,7 +93,7 @@ def collect(
     if included:
         dataset = _joined(included, dataset)
         description += f" They follow the {included.n_transitions:,} steps of {include}."
-    return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)
+    return dataset, description
 
 
 def _read_to_include(source: str, recipe: EnvRecipe, task: Task) -> Dataset:
@@ -126,17 +114,13 @@ def _joined(first: Dataset, recorded: Dataset) -> Dataset:
     return dataclasses.replace(recorded, **columns)
 
 
-def collect_replay_buffer(
-    root_dir: str, checkpoint: str, dataset_id: str, *, overwrite: bool, trusted: bool
-) -> tuple[Dataset, Path]:
+def collect_replay_buffer(run: "Run", checkpoint: str) -> Described:
     """The steps that an online run's buffer held at a checkpoint."""
-    from tf_offrl.runs.run import Run
     from tf_offrl.sampling.replay import saved_episodes
 
-    run = Run(root_dir, trust_env_code=trusted)
     if not run.task.online:
-        raise InputError(f"{root_dir} was trained offline, so it has no replay buffer.")
-    recipe = run.environment(trusted=trusted)
+        raise InputError(f"{run.root_dir} was trained offline, so it has no replay buffer.")
+    recipe = run.environment()
     buffer: dict[str, np.ndarray] = {}
     step = run.read_checkpoint(checkpoint, buffer.update, "replay/")
     dataset = dataclasses.replace(
@@ -148,12 +132,9 @@ def collect_replay_buffer(
         f"The replay buffer of {type(run.settings).__name__} in {recipe.id}, after {step:,} "
         f"updates with seed {run.experiment.seed}."
     )
-    return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)
+    return dataset, description
 
 
-def collect_ogbench(
-    name: str, dataset_id: str, *, n_steps: int, seed: int, overwrite: bool
-) -> tuple[Dataset, Path]:
+def collect_ogbench(name: str, n_steps: int, seed: int) -> Described:
     dataset = ogbench_mazes.regenerate(name, n_steps, seed)
-    description = f"{n_steps:,} steps made as OGBench's {name} was, with seed {seed}."
-    return dataset, minari_writer.write(dataset, dataset_id, description, overwrite=overwrite)
+    return dataset, f"{n_steps:,} steps made as OGBench's {name} was, with seed {seed}."

@@ -25,11 +25,10 @@ def evaluate_run(
     n_episodes: int | None = None,
     seed: int | None = None,
     video: bool = False,
-    trust_env_code: bool = False,
 ) -> Iterator[Row]:
     """Yields rows like eval.jsonl's. With the run's own episodes and seed, they are the same."""
     chosen = run.choose_steps(checkpoint)
-    recipe = run.environment(env_name, trusted=trust_env_code)
+    recipe = run.environment(env_name)
     agent, experiment = run.build_agent(), run.experiment
     labels = [UserPolicy(agent, run.task, label).label for label in policies] or evaluated_labels(
         agent

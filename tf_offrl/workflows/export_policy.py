@@ -1,6 +1,7 @@
 """Exporting a checkpoint's policy, and keeping the export only if it acts the same."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import tensorflow as tf
 from tf_offrl.base import console, files
 from tf_offrl.base.errors import InputError, cannot_write
 from tf_offrl.core.agent import Agent
-from tf_offrl.core.devices import on_the_cpu
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.evaluation.off_policy.verdicts import BETTER
 from tf_offrl.export import checking, onnx, saved_model, tf_policy, tflite
@@ -28,8 +28,14 @@ _WRITERS: dict[str, Any] = {
 _SINGLE_FILE_SUFFIXES = {"onnx": ".onnx", "tflite": ".tflite"}
 
 
-# A GPU multiplies in fewer bits, which would fail the check, and exports run on CPUs.
-@on_the_cpu
+@contextlib.contextmanager
+def _on_the_cpu() -> Iterator[None]:
+    """A GPU multiplies in fewer bits, which would fail the check, and exports run on CPUs."""
+    with tf.device("CPU:0"):
+        yield
+
+
+@_on_the_cpu()
 def export(
     run: Run,
     output: Path,
@@ -64,9 +70,8 @@ def export(
     if objection:
         console.warn(objection)
     guarded = Guarded(user_policy, run.observation_range, max_change, fallback)
-    name = type(run.settings).__name__
     description: dict[str, Any] = {
-        "agent": name,
+        "agent": type(run.settings).__name__,
         "step": step,
         "format": file_format,
         "verdict": verdict,

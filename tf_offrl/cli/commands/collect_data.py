@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags
 
@@ -43,26 +42,22 @@ def run(values: flags.FlagValues) -> None:
         raise InputError(
             "Give either --root_dir or --d4rl_policy or --ogbench, to say which policy acts."
         )
-    options = {"n_steps": values.n_steps, "seed": values.seed, "overwrite": values.overwrite}
     if not math.isfinite(values.noise):
         raise InputError(f"--noise must be a finite number, not {values.noise}.")
+    amount = values.n_steps, values.seed
     if values.replay_buffer:
         others = ("d4rl_policy", "ogbench", "policy", "n_steps", "seed", *_RECORDING_FLAGS)
         _refuse(values, others, "--replay_buffer copies the steps that --root_dir took")
-        dataset, folder = collect_data.collect_replay_buffer(
-            shared_flags.existing_run(values.root_dir),
-            values.checkpoint,
-            dataset_id,
-            overwrite=values.overwrite,
-            trusted=bool(values.trust_env_code),
-        )
+        opened = shared_flags.open_run(values, values.root_dir)
+        dataset, description = collect_data.collect_replay_buffer(opened, values.checkpoint)
     elif values.ogbench:
         _refuse(values, _RECORDING_FLAGS, "--ogbench fixes the maze and the noise")
-        dataset, folder = collect_data.collect_ogbench(values.ogbench, dataset_id, **options)
+        dataset, description = collect_data.collect_ogbench(values.ogbench, *amount)
     else:
-        recipe, base, options["task"] = _policy(values)
-        options |= {"mix": values.mix, "noise": values.noise, "include": values.include}
-        dataset, folder = collect_data.collect(recipe, base, dataset_id, **options)
+        dataset, description = collect_data.collect(
+            _policy(values), values.mix, *amount, noise=values.noise, include=values.include
+        )
+    folder = minari_writer.write(dataset, dataset_id, description, overwrite=values.overwrite)
     console.say(f"Wrote {dataset.n_episodes:,} episodes to {folder}")
     console.say(f"Next: {command_line('inspect_data', dataset=dataset_id)}")
 
@@ -73,14 +68,9 @@ def _refuse(values: flags.FlagValues, names: Sequence[str], reason: str) -> None
         raise InputError(f"{reason}: drop {' and '.join(given)}.")
 
 
-def _policy(values: flags.FlagValues) -> tuple[Any, ...]:
+def _policy(values: flags.FlagValues) -> collect_data.Behavior:
     if values.d4rl_policy:
         path = files.user_path(values.d4rl_policy)
-        return *collect_data.policy_of_d4rl_file(path, values.env_name), None
-    return collect_data.policy_of_run(
-        shared_flags.existing_run(values.root_dir),
-        values.checkpoint,
-        values.policy,
-        values.env_name,
-        trusted=bool(values.trust_env_code),
-    )
+        return collect_data.policy_of_d4rl_file(path, values.env_name)
+    opened = shared_flags.open_run(values, values.root_dir)
+    return collect_data.policy_of_run(opened, values.checkpoint, values.policy, values.env_name)

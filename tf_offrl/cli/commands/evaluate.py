@@ -25,10 +25,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    root_dir = shared_flags.existing_run(shared_flags.required(values, "root_dir"))
+    opened = shared_flags.open_run(values, shared_flags.required(values, "root_dir"))
     from tf_offrl.workflows.evaluate import evaluate_run
 
-    opened = shared_flags.open_run(values, root_dir)
     rows: list[Row] = []
     with console.Progress(
         "evaluating", len(opened.choose_steps(values.checkpoint)), "checkpoints"
@@ -41,7 +40,6 @@ def run(values: flags.FlagValues) -> None:
             n_episodes=values.n_eval_episodes,
             seed=values.seed,
             video=values.video,
-            trust_env_code=bool(values.trust_env_code),
         ):
             progress.update(int(not rows or rows[-1]["step"] != row["step"]))
             rows.append(row)

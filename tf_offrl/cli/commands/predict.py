@@ -6,7 +6,6 @@ from typing import Any
 from absl import flags
 
 from tf_offrl.base import console, files
-from tf_offrl.base.errors import InputError
 from tf_offrl.cli import shared_flags
 from tf_offrl.config.experiment import MAX_SEED
 
@@ -18,7 +17,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("dataset", None, "The log, which is read as the run's data was.", values)
     flags.DEFINE_string("output", None, "The .csv or .parquet file to write.", values)
     flags.DEFINE_string("policy", None, "NAME or NAME(setting=3); by default the first.", values)
-    flags.DEFINE_integer("seed", 0, "Drives a random policy's noise.", flag_values=values)
+    flags.DEFINE_integer("seed", 0, "Drives a random policy's noise.", 0, MAX_SEED, values)
     flags.DEFINE_string("plot", None, "The picture; by default a .png beside the output.", values)
     shared_flags.define(values, "trust_env_code")
     shared_flags.define_json(values)
@@ -28,8 +27,6 @@ def run(values: flags.FlagValues) -> None:
     root_dir = shared_flags.existing_run(shared_flags.required(values, "root_dir"))
     dataset, output = (shared_flags.required(values, name) for name in ("dataset", "output"))
     plot = shared_flags.picture_path(values.plot) if values.plot else None
-    if not 0 <= values.seed <= MAX_SEED:
-        raise InputError(f"--seed must be from 0 to {MAX_SEED}.")
     from tf_offrl.workflows.predict import predict
 
     summary = predict(

@@ -31,7 +31,7 @@ def run(values: flags.FlagValues) -> None:
     from tf_offrl.workflows.report.policies import with_policies
     from tf_offrl.workflows.report.results import find_results
     from tf_offrl.workflows.report.study import Study
-    from tf_offrl.workflows.report.tables import TABLES, build_tables
+    from tf_offrl.workflows.report.tables import TABLES
 
     folders = [files.user_path(path) for path in shared_flags.required(values, "root_dir")]
     if unknown := [name for name in values.table if name not in TABLES]:
@@ -42,7 +42,7 @@ def run(values: flags.FlagValues) -> None:
         find_results(folders), values.pool, namesakes=values.pool_draws
     )
     study = Study(with_policies(labels.with_labels(results), values.policy))
-    tables = build_tables(study)
+    tables = {name: build(study) for name, build in TABLES.items()}
     if values.output:
         output.write_tables(files.user_path(values.output), tables)
     names = values.table or (["scores"] if values.format == "csv" else tables)

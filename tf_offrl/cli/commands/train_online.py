@@ -1,11 +1,9 @@
 """Trains an agent by interaction, from scratch or from an offline run."""
 
-import os
-
 from absl import flags
 
 from tf_offrl.cli import run_summary, shared_flags
-from tf_offrl.config import gin_reader, stored_config
+from tf_offrl.config import stored_config
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -16,18 +14,10 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    given, base = (
-        shared_flags.given_settings(values),
-        shared_flags.inherited_settings(values),
-    )
+    given = shared_flags.given_settings(values)
     if values.eval_target is not None:
         given["Online.eval_target"] = values.eval_target
-    if values.init_from:
-        given["Experiment.init_from"] = os.path.abspath(shared_flags.existing_run(values.init_from))
-    experiment = gin_reader.parse(
-        values.gin_file, values.gin_bindings, given, online=True, base=base
-    )
-    experiment.require_agent()
+    experiment = shared_flags.training_experiment(values, given, online=True)
     if values.list_settings:
         print(stored_config.to_gin(experiment))
         return

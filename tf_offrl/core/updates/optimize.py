@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import keras
 import tensorflow as tf
 
+from tf_offrl.base import scopes
 from tf_offrl.base.errors import InputError
 from tf_offrl.core import devices
 from tf_offrl.core.agent import Metrics
@@ -48,11 +49,8 @@ def gradients(optimizers: Sequence[Optimizer], loss: Loss) -> tuple[list[Gradien
         added: Metrics = {}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(groups)
-            token = _ADDED_METRICS.set(added)
-            try:
+            with scopes.holding(_ADDED_METRICS, added):
                 value, metrics = loss()
-            finally:
-                _ADDED_METRICS.reset(token)
             value += sum(penalty for optimizer in optimizers for penalty in optimizer.penalties())
             value /= n_replicas
         found = tape.gradient(value, groups)

@@ -111,10 +111,7 @@ def for_network(
         elif is_chosen:
             source += ", in place of its own rate"
     weight_decay = getattr(settings, f"{name}_weight_decay", 0.0)
-    options = {
-        "weight_decay": weight_decay,
-        "adamw_decay": settings.adamw_decay,
-    } | options
+    options = {"weight_decay": weight_decay, "adamw_decay": settings.adamw_decay} | options
     optimizer = Optimizer(kind, networks, rate, **options)
     if isinstance(kind, Template):
         optimizer.note = (

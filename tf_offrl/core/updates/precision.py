@@ -3,10 +3,9 @@
 Policies always act in float32, so that evaluations, loaded policies and exports agree.
 """
 
-import contextlib
 import contextvars
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -14,7 +13,7 @@ import tensorflow as tf
 
 from tf_offrl.base.errors import InputError
 
-_product_dtype = contextvars.ContextVar("product_dtype", default="float32")
+PRODUCT_DTYPE = contextvars.ContextVar("product_dtype", default="float32")
 
 
 def product_dtype(chosen: str | None) -> str:
@@ -28,19 +27,9 @@ def product_dtype(chosen: str | None) -> str:
     return "bfloat16" if policy.compute_dtype == "bfloat16" else "float32"
 
 
-@contextlib.contextmanager
-def products_in(dtype: str) -> Iterator[None]:
-    """Applies to this thread alone: each replica is traced in its own."""
-    token = _product_dtype.set(dtype)
-    try:
-        yield
-    finally:
-        _product_dtype.reset(token)
-
-
 def product(operation: Callable[..., tf.Tensor], inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
     """Narrow kernels stay exact: they are cheap, and would round observations and Q values."""
-    dtype = _product_dtype.get()
+    dtype = PRODUCT_DTYPE.get()
     if dtype == "float32" or min(math.prod(kernel.shape[:-1]), kernel.shape[-1]) < 32:
         return operation(inputs, kernel)
     narrowed = (tf.cast(tf.convert_to_tensor(operand), dtype) for operand in (inputs, kernel))

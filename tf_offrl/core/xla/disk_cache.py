@@ -19,7 +19,7 @@ import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.framework import config
 
-from tf_offrl.base import files
+from tf_offrl.base import files, scopes
 from tf_offrl.base.errors import InputError
 
 SIZE_VARIABLE = "TF_OFFRL_COMPILE_CACHE_MB"
@@ -34,23 +34,8 @@ def connect() -> None:
     """Points XLA at the folder. TensorFlow reads its flags once, so this must come early."""
     given = os.environ.get("TF_XLA_FLAGS", "")
     if _FLAG not in given:
-        with environment(TF_XLA_FLAGS=f"{given} {_FLAG}={_IN_MEMORY}"):
+        with scopes.environment("TF_XLA_FLAGS", f"{given} {_FLAG}={_IN_MEMORY}"):
             pywrap_tfe.TF_GetXlaConstantFoldingDisabled()  # Any question makes it read them all.
-
-
-@contextlib.contextmanager
-def environment(**variables: str) -> Iterator[None]:
-    """For flags that other libraries and child processes should never see."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def circumstances() -> str:

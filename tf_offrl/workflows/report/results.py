@@ -167,8 +167,7 @@ def _with_newer_defaults(results: list[Result]) -> list[Result]:
     def completed(result: Result) -> Result:
         if result.settings and known[result.agent] - result.settings.keys():
             with contextlib.suppress(InputError):
-                stored = RunDirectory(result.root_dir).read_config()
-                config = stored_config.to_json(stored_config.from_json(stored, result.root_dir))
+                config = stored_config.to_json(RunDirectory(result.root_dir).read_experiment())
                 settings = _method(json.loads(json.dumps(config)))
                 return dataclasses.replace(result, settings=settings | result.settings)
         return result

@@ -20,10 +20,6 @@ _INTERVALS = (
 _NOTHING = Table("", [], [])
 
 
-def build_tables(study: Study) -> dict[str, Table]:
-    return {name: build(study) for name, build in TABLES.items()}
-
-
 def _spread(values: Sequence[float]) -> Spread:
     return Spread(
         float(np.mean(values)) if values else None,

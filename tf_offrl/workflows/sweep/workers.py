@@ -17,7 +17,7 @@ import filelock
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import INTERRUPTED_STATUS, InputError, first_line, missing_extra
-from tf_offrl.config import gin_reader, stored_config
+from tf_offrl.config import gin_reader
 from tf_offrl.runs import resume
 from tf_offrl.runs.directory import FAILURE_FILE, SWEEP_MANIFEST, RunDirectory, read_manifest
 from tf_offrl.workflows.sweep.plan import Job
@@ -37,7 +37,7 @@ def is_finished(job: Job) -> bool:
     directory = RunDirectory(job.root_dir)
     try:
         wanted = resume.resolve_resumed(gin_reader.parse(base=job.config), directory)
-        stored = stored_config.from_json(directory.read_config(), directory.path)
+        stored = directory.read_experiment()
         # Training compares the data's contents, so other columns are for it to judge.
         is_same = (wanted.agent, wanted.columns) == (stored.agent, stored.columns)
         return is_same and directory.has_finished()

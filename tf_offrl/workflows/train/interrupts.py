@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
+from tf_offrl.base import scopes
 from tf_offrl.base.errors import Interrupted
 
 
@@ -30,12 +31,8 @@ class Interrupts:
     @contextlib.contextmanager
     def shared(self) -> Iterator[None]:
         """Also stops the runs in threads that copy this context, which no signal can reach."""
-        token = _shared.set(self)
-        try:
-            with self:
-                yield
-        finally:
-            _shared.reset(token)
+        with scopes.holding(_shared, self), self:
+            yield
 
     def check(self, *ignored: object) -> None:
         if received := self.received or (_shared.get() or self).received:

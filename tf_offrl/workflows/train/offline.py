@@ -36,11 +36,7 @@ def train(
         parent = Run(settings["init_from"], trust_env_code=bool(settings.get("trust_env_code")))
         kept = {name: getattr(parent.experiment, name) for name in READING_SETTINGS}
         settings = ({} if isinstance(given, Dataset) else kept) | settings
-    settings |= {
-        "agent": agent,
-        "dataset": name,
-        "root_dir": root_dir,
-    }
+    settings |= {"agent": agent, "dataset": name, "root_dir": root_dir}
     return run_offline(Experiment(**settings), given, overwrite=overwrite)
 
 

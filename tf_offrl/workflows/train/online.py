@@ -10,7 +10,6 @@ from tf_offrl.core.agent import EXPLORING_POLICY, Agent, Phase
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest
 from tf_offrl.core.building import make_agent
-from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.core.task import Task
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.data.dataset import Dataset
@@ -95,8 +94,7 @@ def _warm_up(experiment: Experiment) -> tuple[Dataset, EnvRecipe, Task]:
     recipe = find_environment(experiment)
     if recipe is None:
         raise InputError("Online training needs an environment. Pass --env_name.")
-    with recipe.make() as env:
-        random = recording.uniform(ActionLayout.from_space(env.action_space))
+    random = recording.uniform(recipe.layouts()[1])
     share = recording.Share("warm-up", experiment.online.warmup, random)
     dataset, _ = recording.record(recipe, [share], experiment.seed, n_envs=1)
     return dataset, recipe, describe_task(dataset, experiment.agent)
@@ -106,7 +104,7 @@ def _fine_tuning(experiment: Experiment, parent: Run) -> tuple[Dataset, EnvRecip
     if parent.task.masked:
         raise InputError(f"{parent.root_dir} acts under action masks, which online training lacks.")
     dataset = parent.load_dataset(experiment.dataset)
-    recipe = parent.environment(experiment.env_name, trusted=experiment.trust_env_code)
+    recipe = parent.environment(experiment.env_name)
     return dataset, recipe, parent.task
 
 

@@ -97,7 +97,7 @@ def _begin(
     experiment, directory = claim.experiment, claim.directory
     if claim.resumes:
         checkpoints.restore_newest(directory.checkpoints, learner.restore)
-        earlier = stored_config.from_json(directory.read_config(), directory.path)
+        earlier = directory.read_experiment()
         if experiment.agent.train_steps > earlier.agent.train_steps:
             lengthening.announce(earlier, experiment.agent.train_steps, learner.agent, task)
     info = claim.begin(info, learner.step)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.agent import Metrics, Policy
 from tf_offrl.core.batches import Transitions
 from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
 from tf_offrl.core.random import Key
@@ -59,10 +59,6 @@ class BCQAgent(CriticAgent):
         self.actor_optimizer = settings.optimizer_for("actor", self.actor, epsilon=1e-7)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics, epsilon=1e-7)
         self.vae_optimizer = settings.optimizer_for("vae", self.vae, epsilon=1e-7)
-
-    def phases(self) -> list[Phase]:
-        request = self.settings.transitions()
-        return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
         def best(observation: tf.Tensor, key: Key) -> tf.Tensor:

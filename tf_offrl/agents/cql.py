@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.agent import Metrics, Policy
 from tf_offrl.core.batches import Transitions
 from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.core.updates.optimize import apply, gradients
+from tf_offrl.core.updates.optimize import Loss, minimize_together
+from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.actors import GaussianActor
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.initializers import FAN_IN, glorot, orthogonal
@@ -66,10 +67,6 @@ class CQLAgent(CriticAgent):
             "actor", self.log_temperature, weight_decay=0
         )
 
-    def phases(self) -> list[Phase]:
-        request = self.settings.transitions()
-        return [Phase("main", self.settings.train_steps, request, self.update)]
-
     def policies(self) -> dict[str, Policy]:
         return self.actor.policies()
 
@@ -78,17 +75,12 @@ class CQLAgent(CriticAgent):
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         critic_key, actor_key = key.split(2)
-        losses = {
+        losses: dict[Optimizer, Loss] = {
             self.critic_optimizer: lambda: self.critic_loss(batch, critic_key),
             self.actor_optimizer: lambda: self.actor_loss(batch, actor_key),
             self.temperature_optimizer: lambda: self.temperature_loss(batch, actor_key),
         }
-        # All three gradients are taken before any variable moves.
-        taken = [(optimizer, *gradients([optimizer], loss)) for optimizer, loss in losses.items()]
-        metrics: Metrics = {}
-        for optimizer, (found,), diagnostics in taken:
-            apply(optimizer, found)
-            metrics |= diagnostics
+        metrics = minimize_together(losses)
         self.move_targets(step)
         return metrics | {"temperature": tf.exp(self.log_temperature())}
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.agent import Metrics, Policy
 from tf_offrl.core.batches import Transitions
 from tf_offrl.core.critic_agent import ActorCriticSettings, CriticAgent
 from tf_offrl.core.random import Key, shape_of
@@ -76,10 +76,6 @@ class IQLAgent(CriticAgent):
         )
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
         self.value_optimizer = settings.optimizer_for("value", self.value)
-
-    def phases(self) -> list[Phase]:
-        request = self.settings.transitions()
-        return [Phase("main", self.settings.train_steps, request, self.update)]
 
     def policies(self) -> dict[str, Policy]:
         def sample(observation: tf.Tensor, key: Key) -> tf.Tensor:

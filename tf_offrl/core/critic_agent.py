@@ -1,14 +1,14 @@
 """What agents with a critic share: settings, backups, target networks, and Q's possible range."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent
+from tf_offrl.core.agent import Agent, Metrics, Phase
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.task import Task
@@ -54,8 +54,14 @@ class ActorCriticSettings(CriticSettings):
 class CriticAgent(Agent):
     """Each attribute named `target_<name>` trails the network `<name>`."""
 
+    update: Callable[..., Metrics]
+
     def __init__(self, settings: Any, task: Task) -> None:
         self.settings, self.task = settings, task
+
+    def phases(self) -> list[Phase]:
+        """By default one, which calls `update` on the settings' transitions."""
+        return [Phase("main", self.settings.train_steps, self.settings.transitions(), self.update)]
 
     def backup(self, batch: Transitions, next_value: tf.Tensor) -> tf.Tensor:
         """y = r + bootstrap V(s'), for one value a row, with no gradient."""

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_offrl.agents.discrete.settings import BehaviorSettings
 from tf_offrl.base.settings import setting
-from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.agent import Metrics, Policy
 from tf_offrl.core.batches import Transitions
 from tf_offrl.core.critic_agent import CriticAgent
 from tf_offrl.core.random import Key
@@ -45,9 +45,6 @@ class DiscreteBCQAgent(CriticAgent):
         )
         self.behavior_optimizer = settings.optimizer_for("behavior", self.behavior)
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
-
-    def phases(self) -> list[Phase]:
-        return [Phase("main", self.settings.train_steps, self.settings.transitions(), self.update)]
 
     def policies(self) -> dict[str, Policy]:
         return {"main": Policy.stateless(lambda seen, key, **mask: self.choose(seen, **mask))}

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_offrl.agents.discrete.settings import DiscreteSettings
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Metrics, Phase, Policy
+from tf_offrl.core.agent import Metrics, Policy
 from tf_offrl.core.batches import Transitions
 from tf_offrl.core.critic_agent import CriticAgent
 from tf_offrl.core.random import Key
@@ -57,9 +57,6 @@ class DiscreteIQLAgent(CriticAgent):
         )
         self.critic_optimizer = settings.optimizer_for("critic", self.critics)
         self.value_optimizer = settings.optimizer_for("value", self.value)
-
-    def phases(self) -> list[Phase]:
-        return [Phase("main", self.settings.train_steps, self.settings.transitions(), self.update)]
 
     def policies(self) -> dict[str, Policy]:
         # Never the largest Q: the entries of actions that were not logged are untrained.

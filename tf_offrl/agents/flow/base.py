@@ -69,9 +69,7 @@ class Flow(Network):
         def velocity(point: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
             if point.shape.rank == 2:
                 return self.mlp(tf.concat([point, time, features], axis=-1))
-            if self.mlp.hidden:
-                return self.mlp.call_shared(tf.concat([point, time], axis=-1), features)
-            return self.mlp(tf.concat([point, time, features[:, None] * tf.ones_like(time)], -1))
+            return self.mlp.call_shared(tf.concat([point, time], axis=-1), features)
 
         return velocity
 

@@ -64,7 +64,7 @@ setup(
     entry_points={"console_scripts": ["tf-offrl = tf_offrl.cli.main:main"]},
     install_requires=[
         f"tensorflow{TENSORFLOW}",
-        "keras>=3.16,<4",
+        "keras>=3.16,<3.17",  # The optimisers replace some of its private methods.
         "tensorflow-probability>=0.23",
         "tf-keras",  # TensorFlow Probability imports it.
         "gin-config>=0.5,<0.6",  # We hand its parser's statements on one at a time.

@@ -30,7 +30,7 @@ BC = "--gin_file=gin_configs/quick/bc.gin"
         (["train_offline", BC, "--env_name=CartPole-v1"], "observations of CartPole-v1"),
         (["train_offline", BC, "--env_name=Pendulm-v1"], "Cannot make the environment"),
         (["train_offline", BC, "--n_train=5"], "the shortest episode has 200"),
-        (["train_offline", BC, "--gin_bindings=TableColumns.reward='r'"], "is not a table"),
+        (["train_offline", BC, "--gin_bindings=TableColumns.reward='r'"], "names 'r'"),
         (
             ["train_offline", "--gin_file=bear.gin", "--dataset=example/cartpole"],
             "BEAR needs continuous actions",

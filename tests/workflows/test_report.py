@@ -92,7 +92,7 @@ def other_gravity(info):
         (0, "config", lambda c: c["TableColumns"].update(action=["u"]), "action=['u']"),
         (1, "config", lambda c: c["Experiment"].update(n_eval_episodes=9), "n_eval_episodes=9"),
         (0, "config", lambda c: c["Experiment"].update(strategy="single"), "strategy=single"),
-        (1, "run", lambda info: info["dataset"].update(fingerprint="abc"), "fingerprint=abc"),
+        (1, "run", lambda info: info["dataset"].update(whole_fingerprint="abc"), "fingerprint=abc"),
         (1, "run", other_gravity, "g=3"),
         (0, "run", lambda info: None, "run=runs/b"),
     ],
@@ -137,7 +137,7 @@ def fake_study(bc_run, scores):
         for seed, score in enumerate(values):
             folder = Path(f"runs/{dataset}/{size}/seed{seed}")
             fake_run(bc_run, folder, seed, score, batch_size=size)
-            data = {"source": dataset.partition("+")[0], "fingerprint": dataset}
+            data = {"source": dataset.partition("+")[0], "whole_fingerprint": dataset}
             edit(folder / "run.json", lambda info, data=data: info["dataset"].update(data))
 
 

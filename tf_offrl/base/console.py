@@ -1,10 +1,10 @@
 """Messages and progress, on standard error."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from tqdm import tqdm
 
@@ -46,11 +46,8 @@ class Progress(tqdm):
     monitor_interval = 0  # No thread.
 
     def __init__(self, label: str, total: int, unit: str, done: int = 0) -> None:
-        self._is_plain = not sys.stderr.isatty()
-        self._next_line = time.time() + _SECONDS_BETWEEN_LINES
-        options: dict[str, Any] = {"dynamic_ncols": True}
-        if self._is_plain:
-            options = {"bar_format": "{desc}: {n:,}/{total:,}{unit}, {rate_fmt}, {remaining} left"}
+        self._is_plain, self._next_line = not sys.stderr.isatty(), math.inf
+        line = "{desc}: {n:,}/{total:,}{unit}, {rate_noinv_fmt}, {remaining} left"
         super().__init__(
             desc=label,
             total=total,
@@ -58,8 +55,17 @@ class Progress(tqdm):
             unit=f" {unit}",
             leave=False,
             miniters=1,
-            **options,
+            dynamic_ncols=not self._is_plain,
+            bar_format=line if self._is_plain else None,
         )
+
+    def update(self, n: float | None = 1) -> None:
+        if n and self._next_line == math.inf:  # The first piece includes compiling, so is untimed.
+            self.n = self.last_print_n = self.initial = self.n + n
+            self.start_t = self.last_print_t = time.time()
+            self._next_line = time.time() + _SECONDS_BETWEEN_LINES
+        else:
+            super().update(n)
 
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         if not self._is_plain:

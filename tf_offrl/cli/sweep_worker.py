@@ -31,7 +31,7 @@ def _train(root_dir: Path) -> int:
         # The sweep has just written this file from statements that it checked, so it is trusted.
         config = (root_dir / CONFIG_FILE).read_text(encoding="utf-8")
         experiment = gin_reader.parse(flags={"Experiment.root_dir": str(root_dir)}, base=config)
-        data = snapshot.read(Path(os.environ[SNAPSHOT])) if os.environ[SNAPSHOT] else None
+        data = snapshot.read(Path(os.environ[SNAPSHOT])) if os.environ.get(SNAPSHOT) else None
         if run := run_offline(experiment, data):
             run_summary.summarize(run)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tf_offrl as rl
-from tests.tiny_agents import tiny
+from tests.tiny_agents import CASES, tiny
 from tf_offrl.data.formats import minari_root, minari_writer
 
 QUIET = {"n_eval_episodes": 0, "jit_compile": False}
@@ -26,9 +26,10 @@ def test_an_online_run_resumes_exactly_in_the_middle_of_an_episode(tmp_path):
     assert final_bytes() == unbroken
 
 
-def test_an_agent_with_no_explore_policy_is_refused():
-    with pytest.raises(rl.InputError, match="BC cannot learn online"):
-        rl.train_online(tiny(rl.BC), "Pendulum-v1", "run", rl.Online(warmup=10))
+@pytest.mark.parametrize("name", ["bc", "diffuser"])
+def test_an_agent_with_no_explore_policy_is_refused(name):
+    with pytest.raises(rl.InputError, match=f"(?i){name} cannot learn online"):
+        rl.train_online(CASES[name][0], "Pendulum-v1", "run", rl.Online(warmup=10))
 
 
 @pytest.mark.learning

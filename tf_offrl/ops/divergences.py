@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tf_offrl.ops.slopes import slope
+
 
 def dual_divergence(name: str, of_policy: tf.Tensor, of_logged: tf.Tensor) -> tf.Tensor:
     """From a discriminator: a lower bound on KL(policy || behaviour), or Wasserstein-1."""
@@ -14,11 +16,8 @@ def dual_divergence(name: str, of_policy: tf.Tensor, of_logged: tf.Tensor) -> tf
 
 def gradient_penalty(score: Callable[[tf.Tensor], tf.Tensor], action: tf.Tensor) -> tf.Tensor:
     """The mean squared excess of the slope of `score` over 1."""
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(action)
-        scores = score(action)
-    slope = tf.sqrt(1e-8 + tf.reduce_sum(tf.square(tape.gradient(scores, action)), axis=-1))
-    return tf.reduce_mean(tf.square(tf.nn.relu(slope - 1)))
+    steepness = tf.sqrt(1e-8 + tf.reduce_sum(tf.square(slope(score, action)), axis=-1))
+    return tf.reduce_mean(tf.square(tf.nn.relu(steepness - 1)))
 
 
 def squared_mmd(x: tf.Tensor, y: tf.Tensor, kernel: str, bandwidth: float) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Diffuser's networks, losses and updates."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 from tf_offrl.agents.diffuser import policies
 from tf_offrl.agents.diffuser.plan_networks import ActionsValue, InverseDynamics
 from tf_offrl.agents.diffuser.plans import Planner, PlanSpace, denoise, value_slope
-from tf_offrl.agents.diffuser.settings import Diffuser
+from tf_offrl.agents.diffuser.settings import DiffuserSettings
 from tf_offrl.agents.diffuser.temporal_unet import Architecture, Denoiser, PlanValue
 from tf_offrl.core import devices
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
@@ -21,6 +22,14 @@ from tf_offrl.networks.layers import RunningMean
 from tf_offrl.networks.mlp import MLP, with_target
 from tf_offrl.ops.cosine_diffusion import Schedule, loss_weights
 from tf_offrl.ops.expectiles import expectile_loss
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Diffuser(DiffuserSettings):
+    """Denoises whole plans, steered by a value network or pinned to a goal."""
+
+    def build(self, task: Task, seed: int) -> "DiffuserAgent":
+        return DiffuserAgent(self, task, np.random.default_rng(seed))
 
 
 class DiffuserAgent(Agent):
@@ -184,10 +193,8 @@ class DiffuserAgent(Agent):
         metrics = {"value_loss": loss, "value_corr": _correlation(predicted, target)}
         for name, values in (("value_pred", predicted), ("value_target", target)):
             metrics[f"{name}_mean"] = tf.reduce_mean(values)
-            metrics[f"{name}_min"], metrics[f"{name}_max"] = (
-                tf.reduce_min(values),
-                tf.reduce_max(values),
-            )
+            metrics[f"{name}_min"] = tf.reduce_min(values)
+            metrics[f"{name}_max"] = tf.reduce_max(values)
         return loss, metrics
 
     def _steepness(self, batch: Windows) -> tf.Tensor:

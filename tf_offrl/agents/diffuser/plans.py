@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.diffuser.normalizers import Normalizer
-from tf_offrl.agents.diffuser.settings import Diffuser
+from tf_offrl.agents.diffuser.settings import DiffuserSettings
 from tf_offrl.agents.diffuser.short_convolution import fixed_kernels
 from tf_offrl.agents.diffuser.temporal_unet import energy_gradient
 from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.task import Task
+from tf_offrl.ops import slopes
 from tf_offrl.ops.backups import pick
 from tf_offrl.ops.cosine_diffusion import Schedule
 
@@ -19,7 +20,7 @@ from tf_offrl.ops.cosine_diffusion import Schedule
 class PlanSpace:
     """Row h of a plan is the normalised [action, state] of step h, or the state alone."""
 
-    def __init__(self, settings: Diffuser, task: Task) -> None:
+    def __init__(self, settings: DiffuserSettings, task: Task) -> None:
         assert task.observation_statistics and task.action_statistics
         goal_mode = settings.mode == "goal"
         self.state_columns = (goal_mode and task.observations.columns("observation")) or slice(None)
@@ -64,7 +65,7 @@ class PlanSpace:
         return tf.sqrt(tf.reduce_sum(tf.square(plans[:, 0, : self.n_actions]), axis=-1))
 
 
-def denoise(settings: Diffuser, denoiser: Any, plans: tf.Tensor, *inputs: Any) -> tf.Tensor:
+def denoise(settings: DiffuserSettings, denoiser: Any, plans: tf.Tensor, *inputs: Any) -> tf.Tensor:
     """The predicted noise or clean plan, as `predict_epsilon` says."""
     if not settings.calc_energy:
         return denoiser(plans, *inputs)
@@ -73,16 +74,13 @@ def denoise(settings: Diffuser, denoiser: Any, plans: tf.Tensor, *inputs: Any) -
 
 
 def value_slope(value: Any, plans: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(plans)
-        values = value(plans, k)
-    return tape.gradient(values, plans)
+    return slopes.slope(lambda x: value(x, k), plans)
 
 
 class Planner:
     def __init__(
         self,
-        settings: Diffuser,
+        settings: DiffuserSettings,
         space: PlanSpace,
         denoiser: Any,
         value: Any,

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_offrl.agents.diffuser.plans import Planner, PlanSpace
-from tf_offrl.agents.diffuser.settings import Diffuser
+from tf_offrl.agents.diffuser.settings import DiffuserSettings
 from tf_offrl.core import units
 from tf_offrl.core.agent import Policy, State
 from tf_offrl.core.random import Key
@@ -14,7 +14,9 @@ from tf_offrl.core.task import Task
 from tf_offrl.ops.backups import pick
 
 
-def replanning(settings: Diffuser, space: PlanSpace, planner: Planner, *, guided: bool) -> Policy:
+def replanning(
+    settings: DiffuserSettings, space: PlanSpace, planner: Planner, *, guided: bool
+) -> Policy:
     """Stateless when it replans at every step. Unguided, it draws one plan and ranks nothing."""
     interval = settings.replan_interval
 
@@ -62,7 +64,7 @@ def replanning(settings: Diffuser, space: PlanSpace, planner: Planner, *, guided
 
 
 def waypoint_following(
-    settings: Diffuser, task: Task, space: PlanSpace, planner: Planner
+    settings: DiffuserSettings, task: Task, space: PlanSpace, planner: Planner
 ) -> Policy:
     """Plans when an episode starts and when its goal changes. The plan's own actions are unused."""
     n, horizon = space.action_size, settings.horizon
@@ -100,7 +102,7 @@ def waypoint_following(
     )
 
 
-def steer(state: tf.Tensor, waypoint: tf.Tensor, settings: Diffuser) -> tf.Tensor:
+def steer(state: tf.Tensor, waypoint: tf.Tensor, settings: DiffuserSettings) -> tf.Tensor:
     """A proportional-derivative controller, in the user's units."""
     position_error, velocity_error = tf.split(waypoint - state, 2, axis=-1)
     return settings.position_gain * position_error + settings.velocity_gain * velocity_error

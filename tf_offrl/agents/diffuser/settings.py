@@ -2,20 +2,15 @@
 
 import dataclasses
 
-import numpy as np
-
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.task import Task
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Diffuser(AgentSettings):
-    """Denoises whole plans, steered by a value network or pinned to a goal."""
-
+class DiffuserSettings(AgentSettings):
     mode: str = setting(
         "value", "value to replan by return, goal to inpaint.", choices=("value", "goal")
     )
@@ -204,10 +199,8 @@ class Diffuser(AgentSettings):
         super().check_task(task)
         if self.mode != "goal":
             return
-        state, goal = (
-            task.observations.columns("observation"),
-            task.observations.columns("desired_goal"),
-        )
+        state = task.observations.columns("observation")
+        goal = task.observations.columns("desired_goal")
         n = task.actions.size
         if (
             not state
@@ -220,10 +213,3 @@ class Diffuser(AgentSettings):
                 f"and an 'observation' of {2 * n}, position then velocity. These are: "
                 f"{task.observations.describe()}."
             )
-
-    def build(self, task: Task, seed: int) -> Agent:
-        from tf_offrl.agents.diffuser.agent import DiffuserAgent
-
-        if task.online:
-            raise InputError("Diffuser cannot learn online: it has no explore policy.")
-        return DiffuserAgent(self, task, np.random.default_rng(seed))

@@ -3,24 +3,20 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.base import scopes
+
 _graph_for_kernels: contextvars.ContextVar[Any] = contextvars.ContextVar("graph", default=None)
 
 
-@contextlib.contextmanager
-def fixed_kernels() -> Iterator[None]:
+def fixed_kernels() -> contextlib.AbstractContextManager[None]:
     """For loops that move no weights: kernels are transformed before them, not at each turn."""
     graph = tf.compat.v1.get_default_graph() if tf.inside_function() else None
-    token = _graph_for_kernels.set(graph)
-    try:
-        yield
-    finally:
-        _graph_for_kernels.reset(token)
+    return scopes.holding(_graph_for_kernels, graph)
 
 
 def convolve(inputs: tf.Tensor, kernel: Any) -> tf.Tensor:

@@ -89,10 +89,8 @@ class Upsample(Network):
 class GroupNorm(Network):
     def __init__(self, channels: int, groups: int) -> None:
         super().__init__()
-        self.scale, self.offset = (
-            self.weight("scale", np.ones(channels)),
-            self.weight("offset", np.zeros(channels)),
-        )
+        self.scale = self.weight("scale", np.ones(channels))
+        self.offset = self.weight("offset", np.zeros(channels))
         group_of = np.arange(channels) // (channels // groups)
         self._averaging = ((group_of[:, None] == group_of) * groups / channels).astype(np.float32)
 

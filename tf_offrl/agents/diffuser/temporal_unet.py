@@ -17,6 +17,7 @@ from tf_offrl.agents.diffuser.temporal_layers import (
 )
 from tf_offrl.networks.layers import Dense, Network
 from tf_offrl.networks.mlp import MLP
+from tf_offrl.ops.slopes import slope
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,10 +117,7 @@ class Denoiser(Network):
 
 def energy_gradient(denoise: Callable[[tf.Tensor], tf.Tensor], plans: tf.Tensor) -> tf.Tensor:
     """The gradient of each plan's energy, |U(x) - x|^2 / 2, which stands for its noise."""
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(plans)
-        energy = tf.reduce_sum(tf.square(denoise(plans) - plans)) / 2
-    return tape.gradient(energy, plans)
+    return slope(lambda x: tf.reduce_sum(tf.square(denoise(x) - x)) / 2, plans)
 
 
 class PlanValue(Network):

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.qgpo.networks import GuidanceNetwork, ResidualGuidance, ScoreNetwork
-from tf_offrl.agents.qgpo.settings import QGPO
 from tf_offrl.core import devices
 from tf_offrl.core.agent import Metrics, Phase, Policy
 from tf_offrl.core.batches import DerivedColumn, TransitionRequest, Transitions
@@ -30,7 +29,7 @@ _WIDEST_NOISE = 3.0  # In action spreads. Beyond it, a noisy action says under 1
 
 
 class QGPOAgent(CriticAgent):
-    def __init__(self, settings: QGPO, task: Task, rng: np.random.Generator) -> None:
+    def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
         super().__init__(settings, task)
         self.is_residual = settings.guidance_form == "residual"
         self.behavior = ScoreNetwork(settings, task, rng)

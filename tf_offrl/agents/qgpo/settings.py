@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from tf_offrl.agents.qgpo.agent import QGPOAgent
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent
 from tf_offrl.core.critic_agent import CriticSettings
 from tf_offrl.core.task import Task
 
@@ -81,7 +81,6 @@ class QGPO(CriticSettings):
         if name != "behavior_steps" or not self.behavior_run:  # A borrowed model takes no steps.
             super().require_within_run(name, steps)
 
-    def build(self, task: Task, seed: int) -> Agent:
-        from tf_offrl.agents.qgpo.agent import QGPOAgent
+    def build(self, task: Task, seed: int) -> QGPOAgent:
 
         return QGPOAgent(self, task, np.random.default_rng(seed))

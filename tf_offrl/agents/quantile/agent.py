@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tf_offrl.agents.quantile.heads import Atoms, EvenFractions, ProposedFractions, RandomFractions
 from tf_offrl.agents.quantile.networks import FixedQuantiles, ImplicitQuantiles
-from tf_offrl.agents.quantile.settings import FQF, IQN, QRDQN
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import PRIORITIES, Metrics, Phase, Policy, State
 from tf_offrl.core.batches import Priorities, Transitions
@@ -28,7 +27,7 @@ class QuantileAgent(CriticAgent):
         super().__init__(settings, task)
 
         def network() -> FixedQuantiles | ImplicitQuantiles:
-            kind = FixedQuantiles if isinstance(settings, QRDQN) else ImplicitQuantiles
+            kind = FixedQuantiles if settings.fractions == "even" else ImplicitQuantiles
             encoder = make_encoder(settings, task, rng, settings.encoder_layers)
             return kind(settings, encoder, task.actions.size, rng)
 
@@ -42,9 +41,9 @@ class QuantileAgent(CriticAgent):
             )
         ]
         self.head = EvenFractions(settings.n_quantiles)
-        if isinstance(settings, IQN):
+        if settings.fractions == "random":
             self.head = RandomFractions(settings)
-        elif isinstance(settings, FQF):
+        elif settings.fractions == "proposed":
             head = functools.partial(ProposedFractions, settings, self.critic.encoder.size, rng)
             if settings.target_fractions == "next":
                 self.head, self.target_head = with_target(head)

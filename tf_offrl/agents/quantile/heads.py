@@ -1,11 +1,10 @@
 """Where each head puts its fractions. This is all that FQF, IQN and QR-DQN differ in."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.agents.quantile.settings import FQF, IQN
 from tf_offrl.core.random import Key
 from tf_offrl.networks.initializers import glorot
 from tf_offrl.networks.layers import Dense, Network
@@ -40,7 +39,7 @@ class EvenFractions(Network):
 class RandomFractions(EvenFractions):
     """Acts on even fractions, so that a checkpoint is deterministic."""
 
-    def __init__(self, settings: IQN) -> None:
+    def __init__(self, settings: Any) -> None:
         super().__init__(settings.n_policy_quantiles)
         self.n_online, self.n_target = settings.n_quantiles, settings.n_target_quantiles
 
@@ -55,7 +54,7 @@ class RandomFractions(EvenFractions):
 
 
 class ProposedFractions(EvenFractions):
-    def __init__(self, settings: FQF, n_features: int, rng: np.random.Generator) -> None:
+    def __init__(self, settings: Any, n_features: int, rng: np.random.Generator) -> None:
         super().__init__(settings.n_quantiles)
         self.proposal = Dense(n_features, self.n, rng, glorot(0.01))
         self.weigh_targets = settings.target_weighting == "mass"

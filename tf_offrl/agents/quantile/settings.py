@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tf_offrl.agents.quantile.agent import QuantileAgent
 from tf_offrl.base.settings import setting
 from tf_offrl.core import fields
-from tf_offrl.core.agent import Agent
 from tf_offrl.core.critic_agent import CriticSettings
 from tf_offrl.core.task import Task
 
@@ -18,6 +18,7 @@ class QuantileSettings(CriticSettings):
     takes_continuous_actions: ClassVar[bool] = False
     takes_discrete_actions: ClassVar[bool] = True
     takes_action_masks: ClassVar[bool] = True
+    fractions: ClassVar[str] = "even"
 
     train_steps: int = fields.train_steps(100_000)
     batch_size: int = fields.batch_size(64)
@@ -60,8 +61,7 @@ class QuantileSettings(CriticSettings):
         )
         return self.epsilon_end + (self.epsilon_start - self.epsilon_end) * left
 
-    def build(self, task: Task, seed: int) -> Agent:
-        from tf_offrl.agents.quantile.agent import QuantileAgent
+    def build(self, task: Task, seed: int) -> QuantileAgent:
 
         return QuantileAgent(self, task, np.random.default_rng(seed))
 
@@ -79,6 +79,8 @@ class QRDQN(QuantileSettings):
 class IQN(QuantileSettings):
     """Fractions drawn at random (Dabney et al., arXiv 1806.06923)."""
 
+    fractions: ClassVar[str] = "random"
+
     n_cosines: int = _n_cosines()
     n_target_quantiles: int = setting(32, "Quantiles in the backup.", at_least=1)
     n_policy_quantiles: int = setting(32, "Quantiles averaged to choose an action.", at_least=1)
@@ -87,6 +89,8 @@ class IQN(QuantileSettings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FQF(QuantileSettings):
     """Fractions proposed by a network (Yang et al., arXiv 1911.02140)."""
+
+    fractions: ClassVar[str] = "proposed"
 
     n_cosines: int = _n_cosines()
     proposal_learning_rate: fields.Rate = fields.learning_rate(1e-6)

@@ -44,6 +44,7 @@ class Progress(tqdm):
     """A bar with rate and time left on a terminal, and occasional plain lines elsewhere."""
 
     monitor_interval = 0  # No thread.
+    n: float
 
     def __init__(self, label: str, total: int, unit: str, done: int = 0) -> None:
         self._is_plain, self._next_line = not sys.stderr.isatty(), math.inf

@@ -103,13 +103,9 @@ class Dataset:
             "next_action_mask": next_action_mask,
             "propensity": propensity,
         }
-        table = of_roles(
-            "The arrays",
-            arrays,
-            observation_layout=observation_space
-            and ObservationLayout.from_space(observation_space),
-            action_layout=action_space and ActionLayout.from_space(action_space),
-        )
+        seen = observation_space and ObservationLayout.from_space(observation_space)
+        taken = action_space and ActionLayout.from_space(action_space)
+        table = of_roles("The arrays", arrays, observation_layout=seen, action_layout=taken)
         request = Request(TableColumns(keep_extremes=keep_extremes), ignore_done=ignore_done)
         return settle.read(table.title, [lambda: [table]], request)
 

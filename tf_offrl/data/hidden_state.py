@@ -4,6 +4,7 @@ import numpy as np
 
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.variation import standardized
 
 FRAMES = 3
 _MOST_ROWS, _LEAST_ROWS, _WIDEST, _N_FEATURES = 20_000, 500, 64, 256
@@ -31,23 +32,18 @@ def history_helps(dataset: Dataset) -> bool:
     def row(back: int) -> np.ndarray:
         taken = dataset.actions[steps - back]
         taken = taken[:, None] == actions.values if actions.discrete else taken
-        return _standardized(np.hstack([dataset.observations[positions - back], taken]))
+        return standardized(np.hstack([dataset.observations[positions - back], taken]))
 
     now = row(0)
     kernel = rng.normal(size=(now.shape[1], _N_FEATURES)) / np.sqrt(now.shape[1])
     bent = np.maximum(now @ kernel + rng.normal(size=_N_FEATURES), 0)
-    present = np.hstack([now, _standardized(bent)])
+    present = np.hstack([now, standardized(bent)])
     change = dataset.observations[positions + 1] - dataset.observations[positions]
-    targets = _standardized(np.column_stack([change, dataset.rewards[steps]]))
+    targets = standardized(np.column_stack([change, dataset.rewards[steps]]))
     with_past = np.hstack([present, *map(row, range(1, FRAMES))])
     gains = _unexplained(present, targets) - _unexplained(with_past, targets)
     # Among many columns, some are always too jagged for the features, as a robot's contacts are.
     return bool(np.sort(gains)[-max(1, len(gains) // 2 - 1) :].mean() > _LEAST_SHARE)
-
-
-def _standardized(columns: np.ndarray) -> np.ndarray:
-    columns = columns.astype(float)
-    return (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-12)
 
 
 def _unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -61,11 +61,8 @@ _ABOUT_AN_ACTION = r"propensit|pscore|(?:time|timestamp|source|reason|q|q_?value
 
 def natural_order(text: str) -> list[tuple[int, int, str]]:
     """Sorts obs_2 before obs_10."""
-    pieces = re.findall(r"[0-9]{1,100}|[^0-9]+", text)
-    return [
-        (0, int(piece), "") if piece.isascii() and piece.isdigit() else (1, 0, piece)
-        for piece in pieces
-    ]
+    pieces = re.findall(r"([0-9]{1,100})|([^0-9]+)", text)
+    return [(0, int(digits), "") if digits else (1, 0, word) for digits, word in pieces]
 
 
 class Header:

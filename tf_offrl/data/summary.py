@@ -43,11 +43,9 @@ def describe_returns(dataset: Dataset) -> str:
 
 
 def introduce(dataset: Dataset) -> None:
-    returns = f"return {describe_returns(dataset)}"
-    console.say(
-        f"Data: {dataset.n_episodes:,} episodes, {dataset.n_transitions:,} transitions, "
-        + (returns if dataset.has_rewards else "no reward")
-    )
+    paid = f"return {describe_returns(dataset)}" if dataset.has_rewards else "no reward"
+    counts = f"{dataset.n_episodes:,} episodes, {dataset.n_transitions:,} transitions"
+    console.say(f"Data: {counts}, {paid}")
     for note in dataset.notes:
         console.say(f"  {note}")
     for warning in find_warnings(dataset):
@@ -110,9 +108,7 @@ def _go_on(dataset: Dataset, firsts: np.ndarray) -> bool:
         return False
     begun = dataset.observations[firsts]
     others = dataset.observations[np.random.default_rng(0).choice(firsts[-1], len(firsts))]
-    near, far = (
-        abs(begun - rows).sum(axis=1) for rows in (dataset.observations[firsts - 1], others)
-    )
+    near, far = (abs(begun - rows).sum(1) for rows in (dataset.observations[firsts - 1], others))
     return bool(np.median(near) <= 0.2 * np.median(far) and np.median(far) > 0)
 
 
@@ -133,9 +129,8 @@ def _find_jumps(dataset: Dataset) -> np.ndarray:
     spread = observations.std(axis=0)
     usual = np.quantile(np.abs(moves), 0.99, axis=0)
     # A switch or a category always moves by a jump.
-    is_graded = (
-        (observations > observations.min(axis=0)) & (observations < observations.max(axis=0))
-    ).any(axis=0)
+    low, high = observations.min(axis=0), observations.max(axis=0)
+    is_graded = ((observations > low) & (observations < high)).any(axis=0)
     smooth = (usual < 0.25 * spread) & is_graded
     far = np.abs(moves[:, smooth]) > np.maximum(spread, 10 * usual)[smooth]
     # A contact jolts a few coordinates, but a reset moves a good part of them.

@@ -6,6 +6,7 @@ import dataclasses
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from tokenize import TokenError
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ _MOST_ROWS = 2**30  # With a last observation for each episode, positions still 
 _WORKING_BYTES_A_ROW = 32  # Rewards, end flags and row numbers pass through memory whole.
 _DAMAGE = (
     *(OSError, ValueError, EOFError, RuntimeError, TypeError, SyntaxError, OverflowError),
+    TokenError,  # From NumPy, for an array's header.
     *(AssertionError, csv.Error, pa.ArrowException, zipfile.BadZipFile, zlib.error),
 )
 
@@ -102,18 +104,15 @@ def require_within_limits(n_rows: int, action_width: int, title: str) -> None:
     require_memory(n_rows * _WORKING_BYTES_A_ROW, f"{title}: {n_rows:,} rows")
 
 
-def packed_by_rllib(place: str, name: str) -> InputError:
-    return InputError(
-        f"{place}: RLlib compressed the column {name} with pickle, which could run code and is "
-        "never opened. Write the batches again with output_compress_columns=[]."
-    )
-
-
-def flattened(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """Nested records become columns with dotted names."""
-    while any(pa.types.is_struct(field.type) for field in table.schema):
-        table = table.flatten()
-    return dict(zip(table.column_names, table.columns, strict=True))
+def flat(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested objects become entries with dotted names."""
+    for key, value in record.items():
+        if type(value) is list and len(value) == 1 and type(value[0]) is dict:
+            value = value[0]
+        if type(value) not in (float, int, str, list) and isinstance(value, Mapping):
+            yield from flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def plain(values: pa.Array | pa.ChunkedArray, title: str) -> pa.Array:

@@ -43,11 +43,10 @@ def measure(dataset: Dataset) -> Variation | None:
     if layout.has_images or layout.size > _MOST_FEATURES or dataset.n_transitions < _FEWEST_ROWS:
         return None
     rng = np.random.default_rng(0)
-    steps = np.sort(
-        rng.choice(dataset.n_transitions, min(dataset.n_transitions, _MOST_ROWS), False)
-    )
+    n_steps = dataset.n_transitions
+    steps = np.sort(rng.choice(n_steps, min(n_steps, _MOST_ROWS), replace=False))
     episodes = np.searchsorted(dataset.starts, steps, side="right") - 1
-    states = _standardised(dataset.observations[steps + episodes])
+    states = standardized(dataset.observations[steps + episodes])
     queries = rng.permutation(len(steps))[:_MOST_QUERIES]
     nearest, squares = np.zeros_like(queries), (states**2).sum(axis=1)
     for index, row in enumerate(queries):
@@ -58,15 +57,13 @@ def measure(dataset: Dataset) -> Variation | None:
         near, anywhere = (1.0 * (actions[queries] != actions[rows]) for rows in (nearest, others))
         return Variation(near, anywhere, True)
     # In many dimensions no two states are close, so what a linear rule explains is taken out too.
-    actions = _standardised(actions[:, :_MOST_FEATURES])
+    actions = standardized(actions[:, :_MOST_FEATURES])
     unexplained = actions
     if len(steps) > 10 * layout.size:
         unexplained = actions - states @ np.linalg.lstsq(states, actions)[0]
     tables = [actions, unexplained, *_beyond_the_past(dataset, steps, episodes)]
-    near = min(
-        (np.linalg.norm(table[queries] - table[nearest], axis=1) for table in tables),
-        key=np.linalg.norm,
-    )
+    distances = (np.linalg.norm(table[queries] - table[nearest], axis=1) for table in tables)
+    near = min(distances, key=np.linalg.norm)
     return Variation(near, np.linalg.norm(actions[queries] - actions[others], axis=1), False)
 
 
@@ -76,21 +73,18 @@ def _beyond_the_past(dataset: Dataset, steps: np.ndarray, episodes: np.ndarray) 
     back = np.arange(_PAST + 1) * has_past[:, None]
     seen = dataset.observations[(steps + episodes)[:, None] - back]
     taken = dataset.actions[steps[:, None] - back][..., :_MOST_FEATURES]
-    inputs = _standardised(
-        np.hstack([seen.reshape(len(steps), -1), taken[:, 1:].reshape(len(steps), -1)])
-    )
+    inputs = standardized(np.hstack([a.reshape(len(steps), -1) for a in (seen, taken[:, 1:])]))
     # A saturated controller follows no linear rule, so those rows are not fitted.
-    is_free = has_past & ((taken > taken.min(axis=(0, 1))) & (taken < taken.max(axis=(0, 1)))).all(
-        axis=(1, 2)
-    )
+    is_inside = (taken > taken.min(axis=(0, 1))) & (taken < taken.max(axis=(0, 1)))
+    is_free = has_past & is_inside.all(axis=(1, 2))
     if is_free.sum() < 10 * inputs.shape[1] or has_past.mean() < 0.8:
         return []
-    inputs, actions = np.column_stack([inputs, np.ones(len(steps))]), _standardised(taken[:, 0])
+    inputs, actions = np.column_stack([inputs, np.ones(len(steps))]), standardized(taken[:, 0])
     fitted = inputs @ np.linalg.lstsq(inputs[is_free], actions[is_free])[0]
     return [(actions - fitted.clip(actions.min(axis=0), actions.max(axis=0))) * has_past[:, None]]
 
 
-def _standardised(table: np.ndarray) -> np.ndarray:
+def standardized(table: np.ndarray) -> np.ndarray:
     centred = table - table.mean(axis=0, dtype=np.float64)
     spread = centred.std(axis=0)
     return centred / np.where(spread > 0, spread, 1)

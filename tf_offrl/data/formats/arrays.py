@@ -1,8 +1,8 @@
 """Named arrays with one row a step: .npz files, flat HDF5 as in D4RL, and arrays in memory."""
 
-import contextlib
 import dataclasses
 import math
+import statistics
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,13 +12,13 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from tf_offrl.base.errors import InputError, first_line, listed
+from tf_offrl.base.errors import InputError, listed
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core import layouts
 from tf_offrl.data.columns import Request
 from tf_offrl.data.formats import conventions
 from tf_offrl.data.roles import Header
-from tf_offrl.data.table import Column, Stated, Table, from_python, require_few_columns
+from tf_offrl.data.table import Column, Stated, Table, blaming, from_python, require_few_columns
 
 D4RL_NOTE = "Read in D4RL's layout."
 
@@ -33,9 +33,10 @@ def read_npz(path: Path, request: Request) -> list[Table]:
 def of_hdf5(file: h5py.File, request: Request) -> Table:
     table = of_named(file.filename, hdf5_arrays(file), request)
     is_d4rl = not table.notes and {"observations", "actions", "rewards", "terminals"} <= set(file)
-    # Arrays are in order already, so a clock among them counts only if something is said of it.
-    settings, has_ids = request.settings, any("episode" in name.lower() for name in table.names)
-    no_clock = {} if has_ids or settings.max_gap else {"time": (), "step": ()}
+    # Runs that began before a clock among these arrays counted go on without it.
+    has_ids = any("episode" in name.lower() for name in table.names)
+    has_clock = has_ids or request.settings.max_gap or request.earlier.allows("calendar")
+    no_clock = {} if has_clock else {"time": (), "step": ()}
     stated = dataclasses.replace(table.stated, paths={}, roles={**table.stated.roles, **no_clock})
     return dataclasses.replace(table, stated=stated, notes=(D4RL_NOTE,) if is_d4rl else table.notes)
 
@@ -115,12 +116,14 @@ def _array(values: Any, place: str) -> Any:
 
 
 def _table(title: str, arrays: Mapping[str, Any], stated: Stated) -> Table:
+    usual = statistics.mode([array.shape[:1] for array in arrays.values() if array.shape] or [0])
+
     def read(wanted: Sequence[str]) -> list[Column]:
         return [_column(arrays[name], title) for name in wanted]
 
     def is_small(name: str) -> bool:
         is_pickled = isinstance(array := arrays[name], _Packed) and array.dtype == object
-        return len(array.shape) == 1 and not is_pickled
+        return array.shape == usual and not is_pickled
 
     return Table(title, list(arrays), read, stated=stated, is_small=is_small)
 
@@ -140,7 +143,7 @@ class _Packed:
 
     def __init__(self, path: Path, archive: zipfile.ZipFile, name: str) -> None:
         self._path, self._name = path, name
-        with archive.open(name) as file, self._blaming():
+        with archive.open(name) as file, blaming(f"{path}: its array {name}"):
             version = np.lib.format.read_magic(file)[0]
             read_header = getattr(np.lib.format, f"read_array_header_{min(version, 2)}_0")
             self.shape, _, self.dtype = read_header(file)
@@ -148,15 +151,10 @@ class _Packed:
     def __getitem__(self, rows: Any) -> np.ndarray:
         n_bytes = math.prod(self.shape) * self.dtype.itemsize
         require_memory(3 * n_bytes, f"{self._path}: its array {self._name}")
-        with self._blaming(), np.load(self._path, allow_pickle=False) as archive:
-            return archive[self._name][rows]
-
-    @contextlib.contextmanager
-    def _blaming(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # NumPy's header parser raises many types.
+        if self.dtype.hasobject:
             raise InputError(
-                f"{self._path}: cannot read {self._name}: {first_line(error)}. It must hold "
-                "numbers or text, and not Python objects, which are pickled."
-            ) from error
+                f"{self._path}: cannot read {self._name}. It must hold numbers or text, and not "
+                "Python objects, which are pickled."
+            )
+        with np.load(self._path, allow_pickle=False) as archive:
+            return archive[self._name][rows]

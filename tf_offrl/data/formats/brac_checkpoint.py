@@ -30,9 +30,7 @@ def read(prefix: Path) -> Table:
         with plain_alias(prefix.parent) as folder:
             reader = tf.train.load_checkpoint(str(folder / prefix.name))
             shapes = reader.get_variable_to_shape_map()
-            if missing := [
-                name for name, key in zip(names, keys, strict=True) if key not in shapes
-            ]:
+            if missing := [key.split("/")[1] for key in keys if key not in shapes]:
                 raise InputError(f"{prefix} is not a BRAC dataset: it has no data/{missing[0]}.")
             require_memory(8 * sum(math.prod(shapes[key]) for key in keys), f"{prefix}: its arrays")
             *stored, size = (np.asarray(reader.get_tensor(key)) for key in keys)

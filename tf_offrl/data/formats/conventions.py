@@ -27,19 +27,38 @@ def translate(stored: Mapping[str, Any], title: str, request: Request) -> Transl
         return Translation(stored)
     is_told = request.settings.terminal is not None or request.settings.timeout is not None
     conventions = [_side_by_side] if is_told else [_imitation, _side_by_side, _ogbench]
+    stored = _with_next_observations(stored, title)
     for convention in conventions + [_ring_buffer] * request.earlier.allows("filler"):
         if found := convention(stored, title):
             return found
     return Translation(stored)
 
 
+def _with_next_observations(stored: Mapping[str, Any], title: str) -> Mapping[str, Any]:
+    """Episodes of T actions are often saved with their T + 1 observations."""
+    seen, later, action = _found(stored, "observation", "next_observation", "action")
+    if not (seen and action) or later or "indices" in stored:
+        return stored
+    ours, theirs = stored[seen].shape, stored[action].shape
+    paid = stored[reward].shape if (reward := _found(stored, "reward")[0]) else theirs[:1]
+    for axis in range(min(len(ours), len(theirs), len(paid), 2)):
+        if ours[axis] - 1 == theirs[axis] == paid[axis] > 1:
+            array = _whole(stored, title, seen)[0]
+            now, following = (np.delete(array, end, axis) for end in (-1, 0))
+            return {**stored, seen: now, f"next_{seen}": following}
+    return stored
+
+
+def _found(stored: Mapping[str, Any], *roles: str) -> list[str]:
+    """The first array of each role, or ''."""
+    return [[*recognized(role, list(stored), USUAL_NAMES), ""][0] for role in roles]
+
+
 def _imitation(stored: Mapping[str, Any], title: str) -> Translation | None:
     """`indices` splits the actions, and each episode has one more observation."""
-    if not {"obs", "acts", "indices", "terminal"} <= set(stored):
+    if not set(names := ("obs", "acts", "indices", "terminal")) <= set(stored):
         return None
-    observations, actions, splits, terminal = _whole(
-        stored, title, "obs", "acts", "indices", "terminal"
-    )
+    observations, actions, splits, terminal = _whole(stored, title, *names)
     ends = np.append(splits, len(actions)).astype(np.int64)
     lengths = np.diff(ends, prepend=0)
     if lengths.min() < 1 or (len(observations), len(terminal)) != (ends[-1] + len(ends), len(ends)):
@@ -58,19 +77,22 @@ def _imitation(stored: Mapping[str, Any], title: str) -> Translation | None:
 
 def _side_by_side(stored: Mapping[str, Any], title: str) -> Translation | None:
     """Arrays of [episodes, steps, ...], or as in Stable-Baselines3, [steps, environments, ...]."""
-    reward, action, seen = (
-        recognized(role, list(stored), USUAL_NAMES)[:1]
-        for role in ("reward", "action", "observation")
-    )
-    if not (reward and action and seen) or len(shape := stored[reward[0]].shape[:2]) != 2:
+    reward, action, seen = _found(stored, "reward", "action", "observation")
+    if not (reward and action and seen) or len(shape := stored[reward].shape[:2]) != 2:
         return None
-    if shape[1] == 1 and len(stored[action[0]].shape) < 3 or stored[seen[0]].shape[:2] != shape:
+    if shape[1] == 1 and len(stored[action].shape) < 3 or stored[seen].shape[:2] != shape:
         return None
     names = [name for name in stored if stored[name].shape[:2] == shape]
     arrays = dict(zip(names, _whole(stored, title, *names), strict=True))
-    if "pos" not in stored and _are_episodes(arrays, arrays[seen[0]], title):
+    later, *flags = _found(arrays, "next_observation", "terminal", "done", "timeout")
+    ends = np.any([arrays[name].reshape(shape) for name in flags if name], axis=0)
+    now, following, taken, paid = (arrays[name] for name in (seen, later or seen, action, reward))
+    is_used = _varies(now, taken, paid) & (ends | _varies(following, taken, paid))
+    if "pos" not in stored and _are_episodes(now, following, is_used, ends, title):
         lengths = np.ravel(stored["lengths"][()]) if "lengths" in stored else [shape[1]] * shape[0]
         kept = np.arange(shape[1]) < np.array(lengths)[:, None]
+        if now[0, 0].size > 1:  # One state may well be numbered 0.
+            kept &= is_used.cumsum(axis=1) * is_used[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
         arrays = {name: array[kept] for name, array in arrays.items()}
         note = f"Read as {shape[0]:,} episodes of up to {shape[1]:,} steps."
         return Translation(arrays | {"episode_id": np.nonzero(kept)[0]}, (note,))
@@ -78,38 +100,31 @@ def _side_by_side(stored: Mapping[str, Any], title: str) -> Translation | None:
     slots = np.arange(shape[0] - int(written[::-1].argmax()))
     if "pos" in stored:  # Where the next step would be written, which is the oldest if it is full.
         slots = np.roll(slots, -int(np.ravel(stored["pos"][()])[0]))
-    arrays = {
-        name: array[slots].swapaxes(0, 1).reshape(-1, *array.shape[2:])
-        for name, array in arrays.items()
-    }
-    note = (
-        f"Read as {shape[1]:,} environments side by side, in {len(slots):,} of {shape[0]:,} slots."
-    )
+    arrays = {n: a[slots].swapaxes(0, 1).reshape(-1, *a.shape[2:]) for n, a in arrays.items()}
+    note = f"Read as {shape[1]:,} environments, in {len(slots):,} of {shape[0]:,} slots."
     is_sb3 = {"actions", "rewards", "dones"} <= set(stored)
     arrays["env_id"] = np.repeat(np.arange(shape[1]), len(slots))
     return Translation(arrays, (note,), Stated(has_scaled_actions=is_sb3))
 
 
-def _are_episodes(arrays: Mapping[str, np.ndarray], seen: np.ndarray, title: str) -> bool:
+def _varies(*arrays: np.ndarray) -> np.ndarray:
+    """Whether a step has several values. Padding has one throughout, such as 0, -1 or NaN."""
+    rows = [array.reshape(*array.shape[:2], -1) for array in arrays]
+    return np.ptp([1.0 * pick(r, axis=2) for r in rows for pick in (np.min, np.max)], axis=0) > 0
+
+
+def _are_episodes(seen: Any, later: Any, is_used: Any, ends: Any, title: str) -> bool:
     """Time runs along the axis on which each row leads to the next."""
     if 1 in seen.shape[:2]:
         return seen.shape[0] == 1
-    later = recognized("next_observation", list(arrays), USUAL_NAMES)
-    now = seen[:_SAMPLE, :_SAMPLE].astype(float)
-    following = arrays[later[0]][:_SAMPLE, :_SAMPLE].astype(float) if later else now
-    is_used = now.reshape(*now.shape[:2], -1).any(axis=2)
+    now, following = (array[:_SAMPLE, :_SAMPLE].astype(float) for array in (seen, later))
+    is_used = is_used[:_SAMPLE, :_SAMPLE]
     down = np.abs(now[1:] - following[:-1])[is_used[1:] & is_used[:-1]]
     across = np.abs(now[:, 1:] - following[:, :-1])[is_used[:, 1:] & is_used[:, :-1]]
-    moves = [
-        np.median(each.reshape(len(each), -1).sum(1)) if len(each) else 0 for each in (down, across)
-    ]
+    moves = [np.median(m.reshape(len(m), -1).sum(axis=1)) if len(m) else 0 for m in (down, across)]
     if max(moves) > 1.5 * min(moves):
         return bool(moves[1] < moves[0])
-    flags = [
-        name for role in ("terminal", "done") for name in recognized(role, [*arrays], USUAL_NAMES)
-    ]
-    ends = np.any([arrays[name].reshape(seen.shape[:2]) for name in flags] or [is_used], axis=0)
-    if flags and ends[:, -1].all() != (ends[-1].all() or (ends.sum(axis=1) > 1).any()):
+    if ends.ndim and ends[:, -1].all() != (ends[-1].all() or (ends.sum(axis=1) > 1).any()):
         return bool(ends[:, -1].all())
     raise InputError(
         f"{title}: its arrays begin with the axes {seen.shape[:2]}, and nothing shows which is "
@@ -119,9 +134,10 @@ def _are_episodes(arrays: Mapping[str, np.ndarray], seen: np.ndarray, title: str
 
 def _ring_buffer(stored: Mapping[str, Any], title: str) -> Translation | None:
     """`size` counts the slots that were written, and `ptr` is where the next step would go."""
-    counts = {name: int(stored[name][()]) for name in ("size", "ptr") if _is_a_count(stored, name)}
-    action = recognized("action", list(stored), USUAL_NAMES)
-    if "size" not in counts or not action or not (shape := stored[action[0]].shape[:1]):
+    found = (name for name in ("size", "ptr") if name in stored and not stored[name].shape)
+    counts = {name: int(stored[name][()]) for name in found if stored[name].dtype.kind in "iu"}
+    (action,) = _found(stored, "action")
+    if "size" not in counts or not action or not (shape := stored[action].shape[:1]):
         return None
     slots = np.roll(np.arange(min(counts["size"], *shape)), -counts.get("ptr", 0))
     if not len(slots) or (len(slots) == shape[0] and slots[0] == 0):
@@ -131,19 +147,13 @@ def _ring_buffer(stored: Mapping[str, Any], title: str) -> Translation | None:
     return Translation(arrays, (f"Of {shape[0]:,} slots, {len(slots):,} were written and read.",))
 
 
-def _is_a_count(stored: Mapping[str, Any], name: str) -> bool:
-    return name in stored and not stored[name].shape and stored[name].dtype.kind in "iu"
-
-
 def _ogbench(stored: Mapping[str, Any], title: str) -> Translation | None:
     """There `terminals` only ends a trajectory, and a 0 in `masks` ends the task."""
     names, core = set(stored), {"observations", "actions", "terminals"}
     is_raw = names <= core | {"qpos", "qvel", "button_states"}
     if not core <= names or not (is_raw or names & {"masks", "valids"}):
         return None
-    flags = {
-        name: _whole(stored, title, name)[0] for name in names & {"terminals", "masks", "valids"}
-    }
+    flags = {n: _whole(stored, title, n)[0] for n in names & {"terminals", "masks", "valids"}}
     if any(f.size != len(f) or not np.isin(f, (0, 1)).all() for f in flags.values()):
         return None
     kept = ("observations", "actions", "rewards", "next_observations")

@@ -25,9 +25,8 @@ def read(file: h5py.File, request: Request) -> Table:
 def _flat(file: h5py.File, request: Request) -> Table:
     path, notes = file.filename, ["Read in d3rlpy 1's layout."]
     require_memory(8 * (file["terminals"].size + file["rewards"].size), f"{path}: its end flags")
-    terminals, ends, rewards = (
-        file[name][()].reshape(-1) for name in ("terminals", "episode_terminals", "rewards")
-    )
+    names = ("terminals", "episode_terminals", "rewards")
+    terminals, ends, rewards = (file[name][()].reshape(-1) for name in names)
     arrays = {
         "observation": _channels_last(file["observations"], path, request),
         "action": file["actions"],

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -45,16 +46,11 @@ def _find_header(head: list[str], settings: TableColumns, path: Path) -> tuple[s
         index, is_named = grid.find_header(rows, settings, str(path))
         # A title is words between spaces too, so the rows below must be split alike.
         width = min(len(rows[index]), len(rows[(index + 3 * len(rows)) // 4]))
-        found.append(
-            (is_named and width > 1, width > 1 and separator != " ", width, separator, index)
-        )
+        splits = width > 1
+        found.append((is_named and splits, splits and separator != " ", width, separator, index))
         if found[-1][0]:
             break
-    if (
-        max(found)[2] == 1
-        and any(s in next(_split(head, "\0"))[0] for s in ",;")
-        and head[0][0] == '"'
-    ):
+    if max(found)[2] == 1 and re.match(r'"[^"]*[,;]', head[0]):
         raise InputError(
             f"{path} has quotes around each whole line, as a spreadsheet saves a file that it "
             "opened as one column. Remove the quotes, or export the original again."
@@ -95,35 +91,23 @@ def _parse(
         order = np.argsort(np.argsort(is_odd, kind="stable"))
         extra = grid.columns_of(repaired, width)
         columns = [pa.concat_arrays(pair).take(order) for pair in zip(columns, extra, strict=True)]
-    n_inner = np.zeros(len(is_odd), int)
-    for column in columns:
-        n_inner += _count_line_breaks(column, separator, width, n_inner, first_line, path)
+    broken = [column for column in columns if _has(column, b"\n")]
+    n_inner = sum((np.asarray(pc.count_substring(column, "\n")) for column in broken), 0 * is_odd)
     lines = first_line + np.arange(len(is_odd)) + np.cumsum(n_inner) - n_inner
+    for row, column in itertools.product(np.flatnonzero(n_inner), broken):
+        first, *inner = column[row].as_py().split("\n")
+        if "[" not in first and any(line.count(separator) == width - 1 for line in inner):
+            raise InputError(
+                f"{path}, line {lines[row]}: a quote opens and is not closed, so the rows after it "
+                "would be read as one cell. Close it or remove it."
+            )
     unquoted = [
         pc.replace_substring_regex(c, r'^ +"(.*)"$', r"\1") if _has(c, b' "') else c
         for c in columns
     ]
-    return grid.without_comments(
-        unquoted, lines, dict(zip(odd, repaired, strict=True)), f"{path}, line"
-    )
+    cells = dict(zip(odd, repaired, strict=True))
+    return grid.without_comments(unquoted, lines, cells, f"{path}, line")
 
 
 def _has(column: pa.Array, part: bytes) -> bool:
     return part in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-
-
-def _count_line_breaks(
-    column: pa.Array, separator: str, width: int, earlier: np.ndarray, first_line: int, path: Path
-) -> np.ndarray | int:
-    if not _has(column, b"\n"):
-        return 0
-    counts = np.asarray(pc.count_substring(column, "\n"))
-    for row in np.flatnonzero(counts):
-        first, *inner = column[row].as_py().split("\n")
-        if "[" not in first and any(line.count(separator) == width - 1 for line in inner):
-            raise InputError(
-                f"{path}, line {first_line + row + (earlier + counts)[:row].sum()}: a quote opens "
-                "and is not closed, so the rows after it would be read as one cell. Close it or "
-                "remove it."
-            )
-    return counts

@@ -1,5 +1,6 @@
 """Tables whose columns have types: Parquet files, and pandas, Polars and Arrow in memory."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.data.columns import Request
 from tf_offrl.data.formats import arrays
-from tf_offrl.data.table import (
-    BYTES_A_CELL,
-    Column,
-    Table,
-    flattened,
-    from_python,
-    plain,
-    require_few_columns,
-)
+from tf_offrl.data.table import BYTES_A_CELL, Table, flat, from_python, plain, require_few_columns
 
 TITLE = "The table"
 
@@ -28,26 +21,22 @@ TITLE = "The table"
 def read_parquet(path: Path, request: Request) -> list[Table]:
     metadata = pyarrow.parquet.read_metadata(path)
     require_few_columns(metadata.num_columns, str(path))
-    types = _leaf_types(metadata.schema.to_arrow_schema())
+    empty = _flattened(pa.Table.from_batches([], metadata.schema.to_arrow_schema()))
 
-    def read(wanted: Sequence[str]) -> list[Column]:
+    def read(wanted: Sequence[str]) -> list[pa.Array]:
         _require_room(metadata, set(wanted), path)
         # Text that repeats stays small until its size has been checked.
         texts = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
         with pyarrow.parquet.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
-            columns = flattened(file.read(list(dict.fromkeys(wanted))))
+            columns = _flattened(file.read(list(dict.fromkeys(wanted))))
         return [plain(columns[name], str(path)) for name in wanted]
 
-    return [
-        Table(
-            str(path), list(types), read, lambda row: f"row {row + 1}", is_small=_are_plain(types)
-        )
-    ]
+    return [Table(str(path), [*empty], read, lambda i: f"row {i + 1}", is_small=_are_plain(empty))]
 
 
 def of_frame(frame: Any, request: Request) -> Table:
     if isinstance(frame, Mapping):
-        return _of_dict(_flat(frame), request)
+        return _of_dict(dict(flat(frame)), request)
     if hasattr(frame, "reset_index"):
         return _pandas(frame)
     if hasattr(frame, "collect"):  # A lazy Polars frame.
@@ -58,13 +47,12 @@ def of_frame(frame: Any, request: Request) -> Table:
             f"arrays, an RLDS tf.data.Dataset or a tf_offrl.Dataset, not {type(frame).__name__}."
         )
     table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
-    columns, types = flattened(table), _leaf_types(table.schema)
-    require_few_columns(len(types), TITLE)
+    require_few_columns(len(columns := _flattened(table)), TITLE)
 
-    def read(wanted: Sequence[str]) -> list[Column]:
+    def read(wanted: Sequence[str]) -> list[pa.Array]:
         return [plain(columns[name], TITLE) for name in wanted]
 
-    return Table(TITLE, list(types), read, is_small=_are_plain(types))
+    return Table(TITLE, list(columns), read, is_small=_are_plain(columns))
 
 
 def _pandas(frame: Any) -> Table:
@@ -101,26 +89,15 @@ def _of_dict(named: dict[str, Any], request: Request) -> Table:
     return arrays.of_named(TITLE, typed, request)
 
 
-def _flat(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for key, values in nested.items():
-        is_nested = isinstance(values, Mapping)
-        named |= _flat(values, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": values}
-    return named
+def _flattened(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """Nested records become columns with dotted names."""
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _leaf_types(fields: Any, prefix: str = "") -> dict[str, pa.DataType]:
-    types: dict[str, pa.DataType] = {}
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            types |= _leaf_types(field.type, f"{prefix}{field.name}.")
-        else:
-            types[prefix + field.name] = field.type
-    return types
-
-
-def _are_plain(types: Mapping[str, pa.DataType]) -> Callable[[str], bool]:
-    return lambda name: not pa.types.is_nested(types[name]) and "binary" not in str(types[name])
+def _are_plain(columns: Mapping[str, pa.ChunkedArray]) -> Callable[[str], bool]:
+    return lambda name: not re.search("list|map|union|binary", str(columns[name].type))
 
 
 def _require_room(metadata: Any, wanted: set[str], path: Path) -> None:

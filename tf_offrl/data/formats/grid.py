@@ -96,15 +96,9 @@ def to_table(
         found = by_name[name][rows[0] : rows[-1] + 1] if is_whole else by_name[name].take(rows)
         return pc.utf8_trim_whitespace(found)
 
-    locate = functools.partial(_locate, unit, lines[rows])
-    return Table(
-        title,
-        names,
-        lambda wanted: [*map(column, wanted)],
-        locate,
-        separator=separator,
-        notes=tuple(notes),
-    )
+    table = Table(title, names, lambda wanted: [*map(column, wanted)], notes=tuple(notes))
+    table.locate, table.separator = functools.partial(_locate, unit, lines[rows]), separator
+    return table
 
 
 def _locate(unit: str, lines: np.ndarray, row: int) -> str:

@@ -11,15 +11,11 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.data.columns import Request
 from tf_offrl.data.formats import text
-from tf_offrl.data.table import (
-    BYTES_A_CELL,
-    Table,
-    from_python,
-    packed_by_rllib,
-    require_few_columns,
-)
+from tf_offrl.data.table import BYTES_A_CELL, Table, flat, from_python, require_few_columns
 
 _BETWEEN_RECORDS = re.compile(r"(?:[\s,]+|(?:#|//|```)[^\r\n]*)*")
+# Without one of these, nothing could show that an episode goes on in the next batch.
+_GOES_ON = re.compile(r"(?i)^(ep|traj|ne[wx]|is_first|t$|step|time(?!out))")
 _BYTES_A_VALUE = BYTES_A_CELL + 32  # Each is a Python object at first.
 
 
@@ -31,8 +27,8 @@ def read(path: Path, request: Request) -> list[Table]:
     columns: dict[str, tuple[array.array, list[Any]]] = {}
     lines = array.array("q")
     for line, record in _records(content, path):
-        for step in _steps(record, f"{path}, line {line}"):
-            require_few_columns(len(entries := dict(_flat(step))), str(path))
+        for step in _steps(record, f"{path}, line {line}", request.earlier.allows("filler")):
+            require_few_columns(len(entries := dict(flat(step))), str(path))
             for name, value in entries.items():
                 rows, cells = columns.get(name) or columns.setdefault(name, (array.array("q"), []))
                 rows.append(len(lines))
@@ -56,15 +52,9 @@ def read(path: Path, request: Request) -> list[Table]:
         shares_line = lines.count(lines[row]) > 1
         return f"line {lines[row]}" + f", step {row - lines.index(lines[row]) + 1}" * shares_line
 
-    return [
-        Table(
-            str(path),
-            list(columns),
-            lambda wanted: list(map(column, wanted)),
-            locate,
-            is_small=is_small,
-        )
-    ]
+    table = Table(str(path), [*columns], lambda names: [*map(column, names)], locate)
+    table.is_small = is_small
+    return [table]
 
 
 def _records(content: str, path: Path) -> Iterator[tuple[int, Any]]:
@@ -77,43 +67,36 @@ def _records(content: str, path: Path) -> Iterator[tuple[int, Any]]:
             line = line if content[start] == "{" else error.lineno
             raise InputError(
                 f"{path}, line {line}: this is not valid JSON ({error.msg})."
-            ) from error
+            ) from None
         yield line, record
 
 
-def _steps(record: Any, place: str) -> Iterator[dict[str, Any]]:
+def _steps(record: Any, place: str, is_new: bool) -> Iterator[dict[str, Any]]:
     for entry in record if isinstance(record, list) else [record]:
         if not isinstance(entry, dict):
             raise InputError(f"{place}: each step must be a JSON object.")
+        if all(type(column) is dict and {"0", "1"} <= column.keys() for column in entry.values()):
+            entry = {name: list(column.values()) for name, column in entry.items()}  # From pandas.
         rewards = entry.get("rewards", entry.get("reward"))
         if entry.get("type") == "MultiAgentBatch":
             for batch in entry["policy_batches"].values():
                 yield from _unbatched(batch, place)
         elif isinstance(rewards, list) and (len(rewards) > 1 or entry.get("type") == "SampleBatch"):
-            yield from _unbatched(entry, place)
+            yield from _unbatched(entry, place, is_new)
         else:
             yield entry
 
 
-def _unbatched(batch: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:
+def _unbatched(
+    batch: dict[str, Any], place: str, may_be_episode: bool = False
+) -> Iterator[dict[str, Any]]:
     """Entries that are not lists belong to every step."""
-    entries = {name: value for name, value in _flat(batch) if name != "type"}
-    for name in ("obs", "new_obs"):
-        if isinstance(entries.get(name), str):
-            raise packed_by_rllib(place, name)
+    entries = {name: value for name, value in flat(batch) if name != "type"}
     lists = {name: value for name, value in entries.items() if isinstance(value, list) and value}
     if len(set(map(len, lists.values()))) != 1:
         counts = ", ".join(f"{name} {len(value):,}" for name, value in list(lists.items())[:20])
         raise InputError(f"{place}: a batch's lists need one entry a step, but have: {counts}.")
+    if may_be_episode and not any(_GOES_ON.search(name) for name in entries):
+        lists["is_first"] = [index == 0 for index in range(max(map(len, lists.values())))]
     for values in zip(*lists.values(), strict=True):
         yield entries | dict(zip(lists, values, strict=True))
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if type(value) is list and len(value) == 1 and type(value[0]) is dict:
-            value = value[0]
-        if type(value) is dict:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

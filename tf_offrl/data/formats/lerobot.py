@@ -9,6 +9,8 @@ from tf_offrl.data.columns import Request
 from tf_offrl.data.formats import frames
 from tf_offrl.data.table import Stated, Table, blaming
 
+_FILES = (".bytes", ".path")
+
 
 def holds(path: Path) -> bool:
     return (path / "meta" / "info.json").is_file() and (path / "data").is_dir()
@@ -19,18 +21,10 @@ def read(folder: Path, file: Path, request: Request) -> list[Table]:
         (table,) = frames.read_parquet(file, request)
         described = read_json_object(folder / "meta" / "info.json").get("features", {}).items()
         pictures = [name for name, entry in described if entry["dtype"] in ("video", "image")]
-    is_picture = {
-        name: name.startswith(tuple(pictures)) or name.endswith((".bytes", ".path"))
-        for name in table.names
-    }
-    observed = [n for n in table.names if n.startswith("observation") and not is_picture[n]]
-    roles = {
-        "observation": observed,
-        "reward": ["next.reward"],
-        "step": ["frame_index"],
-        "time": [],
-    }
+    named = (n for n in table.names if n.startswith("observation") and not n.endswith(_FILES))
+    observed = [name for name in named if not name.startswith(tuple(pictures))]
+    roles = {"observation": observed, "reward": ["next.reward"], "done": ["next.done"]}
     # next.done is often set on an episode's last two frames.
-    stated = Stated(roles | {"done": ["next.done"]}, has_spare_flags=True)
+    stated = Stated(roles | {"step": ["frame_index"], "time": []}, has_spare_flags=True)
     note = f"Read in LeRobot's layout, without its video and images: {listed(pictures) or 'none'}."
     return [dataclasses.replace(table, stated=stated, notes=(note,))]

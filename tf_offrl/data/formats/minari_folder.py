@@ -65,11 +65,10 @@ def read(folder: Path, request: Request) -> Table:
     if left_out := text_keys(space):
         warnings.append(f"The observation's text was left out: {listed(left_out)}.")
     choose = functools.partial(_choose_infos, request, declared, title)
-    stored = (
-        minari_storage.hdf5_episodes(folder, layout, n_episodes, choose)
-        if storage == "hdf5"
-        else minari_storage.arrow_episodes(folder, layout, n_episodes, storage, choose)
-    )
+    if storage == "hdf5":
+        stored = minari_storage.hdf5_episodes(folder, layout, n_episodes, choose)
+    else:
+        stored = minari_storage.arrow_episodes(folder, layout, n_episodes, storage, choose)
     width = math.prod(declared.shape) if declared else 1
     require_within_limits(n_rows := n_steps + n_episodes, width, title)
     n_bytes = n_rows * (layout.size * np.dtype(layout.dtype).itemsize + 8 * width + 10)
@@ -110,9 +109,7 @@ def _choose_infos(
     header, chosen = roles.Header(keys, f"{place}, infos"), {"time": minari_infos.TIME}
     chosen = chosen if minari_infos.TIME in keys else {}
     for role in ("propensity", "action_mask")[: 1 if declared and not declared.discrete else 2]:
-        found = [
-            name for each in request.settings.given(role) for name in header.require(each, role)
-        ]
+        found = [n for each in request.settings.given(role) for n in header.require(each, role)]
         if getattr(request.settings, role) is None:
             found = roles.recognized(role, keys, request.earlier.usual_names or roles.USUAL_NAMES)
         chosen |= {role: found[0]} if len(found) == 1 else {}
@@ -134,9 +131,7 @@ def _usable(
     for index, episode in enumerate(episodes):
         place, n_read = f"{folder}, episode {index}", n_read + len(episode.actions)
         if n_read > n_steps:
-            raise InputError(
-                f"{folder} holds more than the {n_steps:,} steps in its metadata.json."
-            )
+            raise InputError(f"{folder} holds more than the {n_steps:,} steps in metadata.json.")
         lacks_last = len(episode.parts[0]) == len(episode.actions) > 0
         if lacks_last and settings.last_row == "step":
             episode, n_cut = _without_last_observation(episode), n_cut + 1
@@ -151,9 +146,7 @@ def _usable(
                     f"{error} {keep * lacks_last}TableColumns.on_bad_rows='drop' drops the episode."
                 ) from error
     if n_read != n_steps:
-        raise InputError(
-            f"{folder} holds {n_read:,} steps, but its metadata.json says {n_steps:,}."
-        )
+        raise InputError(f"{folder} holds {n_read:,} steps, but metadata.json says {n_steps:,}.")
     if len(problems) > index:
         raise InputError(f"No episode is usable. The first: {problems[0]}")
     if problems:
@@ -222,9 +215,7 @@ def _as_rows(
         rewards[start:end] = episode.rewards.reshape(-1)
         rewards[end] = own.last_rewards[number] if own.last_rewards else 0
         terminal[end], final[end] = episode.terminations.reshape(-1)[-1], True
-        infos.append(
-            minari_infos.as_rows(episode.infos, end - start, declared, f"Episode {number}")
-        )
+        infos += [minari_infos.as_rows(episode.infos, end - start, declared, f"Episode {number}")]
         starts.append(end + 1)
         numbers.append(number)
 

@@ -6,7 +6,6 @@ and its own iterator decodes all the infos, of which training uses two at most.
 
 import io
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from PIL import Image
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core.layouts import ObservationLayout, Part
+from tf_offrl.data.roles import natural_order
 from tf_offrl.data.table import blaming
 
 # From the keys of the infos, to the key of each extra that they hold.
@@ -46,18 +46,13 @@ def spaces_of(folder: Path, metadata: dict[str, Any]) -> tuple[spaces.Space, spa
     elif not all(stored):
         with h5py.File(folder / "main_data.hdf5", locking=False) as file:
             rows = [_first_row(file[f"episode_0/{name}"]) for name in ("observations", "actions")]
-    if not stored[1] and np.ndim(rows[1]) == 0 and np.asarray(rows[1]).dtype.kind in "iu":
-        return deserialize_space(stored[0]) if stored[0] else _space_of(rows[0]), None
-    observed, taken = (
-        deserialize_space(s) if s else _space_of(rows[i]) for i, s in enumerate(stored)
-    )
-    return observed, taken
+    seen, taken = (deserialize_space(s) if s else _space_of(rows[i]) for i, s in enumerate(stored))
+    are_choices = not stored[1] and np.ndim(rows[1]) == 0 and np.asarray(rows[1]).dtype.kind in "iu"
+    return seen, None if are_choices else taken
 
 
 def _first_row(stored: Any) -> Any:
-    return (
-        {key: _first_row(stored[key]) for key in stored} if hasattr(stored, "keys") else stored[0]
-    )
+    return {k: _first_row(stored[k]) for k in stored} if hasattr(stored, "keys") else stored[0]
 
 
 def _space_of(row: Any) -> spaces.Space:
@@ -88,9 +83,7 @@ def hdf5_episodes(
                 parts.append(_decode_jpeg(array) if is_jpeg and array.dtype.kind in "uO" else array)
             rest = [_read_array(file, prefix + n) for n in ("actions", "rewards", "terminations")]
             _require_infos(chosen, file.get(f"{prefix}infos", ()) if chosen else (), path, index)
-            infos = {
-                role: _read_array(file, f"{prefix}infos/{key}") for role, key in chosen.items()
-            }
+            infos = {role: _read_array(file, f"{prefix}infos/{chosen[role]}") for role in chosen}
             yield Episode(parts, rest[0], rest[1], rest[2], infos)
 
 
@@ -122,7 +115,7 @@ def arrow_episodes(
     columns = ["observations", "actions", "rewards", "terminations"]
     chosen: dict[str, str] = {}
     for index in range(count):
-        files = sorted((folder / str(index)).glob(f"*.{storage}"), key=_part_number)
+        files = sorted(map(str, (folder / str(index)).glob(f"*.{storage}")), key=natural_order)
         if not files:
             raise InputError(
                 f"{folder}: episode {index} of the {count:,} in metadata.json is missing."
@@ -134,10 +127,7 @@ def arrow_episodes(
             chosen = chosen if index else choose(keys)
             _require_infos(chosen, keys, folder, index)
             table = stored.to_table(columns=columns + ["infos"] * bool(chosen))
-            infos = {
-                role: _to_numpy(table["infos"].combine_chunks().field(key))
-                for role, key in chosen.items()
-            }
+            infos = {r: _to_numpy(table["infos"].combine_chunks().field(chosen[r])) for r in chosen}
             observed = table["observations"].combine_chunks()
             parts = [_arrow_part(observed, part) for part in layout.parts]
             # The last row holds the final observation, and padding in the other columns.
@@ -145,16 +135,11 @@ def arrow_episodes(
         yield Episode(parts, rest[0], rest[1], rest[2], infos)
 
 
-def _part_number(path: Path) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", path.name)]
-
-
 def _arrow_part(column: pa.Array, part: Part) -> np.ndarray:
     for key in part.path:
         column = column.field(str(key))
-    return (
-        _decode_jpeg(column.to_pylist()) if pa.types.is_binary(column.type) else _to_numpy(column)
-    )
+    is_jpeg = pa.types.is_binary(column.type)
+    return _decode_jpeg(column.to_pylist()) if is_jpeg else _to_numpy(column)
 
 
 def _to_numpy(column: pa.Array) -> np.ndarray:

@@ -118,9 +118,7 @@ def _store(dataset: Dataset, data: Path, dataset_id: str, description: str) -> N
 
 def _metadata(dataset: Dataset, dataset_id: str, description: str) -> dict[str, object]:
     unpaid = dataset.returns - np.add.reduceat(dataset.rewards, dataset.starts, dtype=float)
-    has_last_rewards = (
-        abs(unpaid) > 1e-5 * np.add.reduceat(abs(dataset.rewards), dataset.starts)
-    ).any()
+    rounding = 1e-5 * np.add.reduceat(abs(dataset.rewards), dataset.starts)
     own = OwnMetadata(
         dataset.action_layout,
         dataset.observation_layout.names,
@@ -128,7 +126,7 @@ def _metadata(dataset: Dataset, dataset_id: str, description: str) -> dict[str, 
         dataset.env_spec,
         dataset.has_rewards,
         has_dates=dataset.times is not None and dataset.times.dtype.kind == "M",
-        last_rewards=tuple(unpaid.tolist()) if has_last_rewards else (),
+        last_rewards=tuple(unpaid.tolist()) if (abs(unpaid) > rounding).any() else (),
     )
     metadata: dict[str, object] = {
         "dataset_id": dataset_id,

@@ -55,14 +55,12 @@ _ADVICE = {
 @contextlib.contextmanager
 def opened(source: Any, request: Request) -> Iterator[tuple[str, list[Opener]]]:
     """What to call the data, and a function for each of its files that gives the tables in it."""
-    with (
-        contextlib.ExitStack() as stack,
-        blaming(source if isinstance(source, Path) else "The data"),
-    ):
-        if not isinstance(source, Path):
-            table = (rlds.of_dataset if rlds.is_dataset(source) else frames.of_frame)(
-                source, request
-            )
+    title = source if isinstance(source, Path) else "The data"
+    with contextlib.ExitStack() as stack, blaming(title):
+        if rlds.is_dataset(source):
+            table = rlds.of_dataset(source, request)
+        elif not isinstance(source, Path):
+            table = frames.of_frame(source, request)
         elif folder := minari_folder.data_folder(source):
             table = minari_folder.read(folder, request)
         elif _suffix(source) in _HDF5 and not source.is_dir():
@@ -108,11 +106,8 @@ def _table_files(path: Path, request: Request) -> list[Path]:
     """The file, or a folder's tables in order. None of a folder's steps may be passed over."""
     if not path.is_dir():
         return [path] if _suffix(path) in _READERS else []
-    visible = [
-        file
-        for file in sorted(path.rglob("*"), key=lambda file: roles.natural_order(str(file)))
-        if file.is_file() and not any(part[0] in "._~" for part in file.relative_to(path).parts)
-    ]
+    files = sorted(filter(Path.is_file, path.rglob("*")), key=lambda f: roles.natural_order(str(f)))
+    visible = [f for f in files if not any(part[0] in "._~" for part in f.relative_to(path).parts)]
     known = [file for file in visible if _suffix(file) in _READERS]
     found = [f for f in known if _suffix(f) not in _OFTEN_NOTES]
     is_kept = bool(found) and request.earlier.is_final
@@ -128,7 +123,19 @@ def _table_files(path: Path, request: Request) -> list[Path]:
     unread = (f for f in visible if _suffix(f) in _ADVICE and "pickle" not in _ADVICE[_suffix(f)])
     if found and not is_kept and (file := next(unread, None)):
         raise InputError(f"{file} {_ADVICE[_suffix(file)]}, or move it out of the folder.")
+    if found and not is_kept and _READERS[_suffix(found[0])] is delimited.read:
+        others = sorted({f for f in files if "/." not in f"/{f.relative_to(path)}"} - {*found})
+        if file := next((f for f in others if _first_line(f) == _first_line(found[0])), None):
+            raise InputError(
+                f"{file} begins as {found[0].name} does, but would not be read. Name it like that "
+                "file, or move it out of the folder."
+            )
     return found or maybe[:1]
+
+
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(1000)
 
 
 def _holds_steps(path: Path, request: Request) -> bool:

@@ -44,9 +44,7 @@ def read_folder(folder: Path, request: Request) -> Table:
         in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
         episodes = builder.as_dataset(split=split, read_config=in_order)
     except Exception as error:  # It raises protobuf's, TensorFlow's and its own.
-        raise InputError(
-            f"{folder} is not a readable RLDS dataset: {first_line(error)}."
-        ) from error
+        raise InputError(f"{folder} is not a readable RLDS dataset: {first_line(error)}.") from None
     table = of_dataset(episodes, request, str(folder))
     if split == "train" and len(splits) > 1:
         table.notes += (f"Of the splits {', '.join(splits)}, only train was read.",)
@@ -63,9 +61,7 @@ def of_dataset(source: Any, request: Request, place: str = "The RLDS dataset") -
         columns, cuts = _columns(source, request, place, notes)
     except tf.errors.OpError as error:
         raise InputError(f"{place} is damaged: {first_line(error)}.") from error
-    first, last, terminal = (
-        columns.get(name, np.zeros_like(cuts)).reshape(-1) == 1 for name in _FLAGS
-    )
+    first, last, terminal = (np.ravel(columns.get(name, 0 * cuts)) == 1 for name in _FLAGS)
     cuts |= last | np.roll(first, -1)
     final = cuts & (last | terminal)
     observed, taken = (_under(columns, role) for role in ("observation", "action"))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.tf_agents_import import import_tf_agents
@@ -14,20 +15,14 @@ from tf_offrl.data.roles import natural_order
 from tf_offrl.data.table import Table
 
 _LAST = 2  # StepType.LAST
+_SUFFIXES = (".tfrecord", ".tfrecords")
 _FIELDS = ("observation", "action", "reward", "discount", "step_type", "next_step_type")
 
 
 def record_files(path: Path) -> list[Path]:
-    files = (
-        sorted(path.iterdir(), key=lambda file: natural_order(file.name))
-        if path.is_dir()
-        else [path]
-    )
-    return [
-        file
-        for file in files
-        if file.suffix.lower() in (".tfrecord", ".tfrecords") or Path(f"{file}.spec").is_file()
-    ]
+    files = [*path.iterdir()] if path.is_dir() else [path]
+    found = (f for f in files if f.suffix.lower() in _SUFFIXES or Path(f"{f}.spec").is_file())
+    return sorted(found, key=lambda file: natural_order(file.name))
 
 
 def read_records(files: Sequence[Path]) -> Table:
@@ -38,13 +33,10 @@ def read_records(files: Sequence[Path]) -> Table:
     streams = []
     for file in files:
         if not Path(f"{file}.spec").is_file():
-            raise InputError(
-                f"{file}.spec is missing. TFRecordObserver writes it beside the records."
-            )
+            raise InputError(f"{file}.spec is missing. TFRecordObserver writes that file too.")
         try:
-            batches = list(
-                encoding.load_tfrecord_dataset([str(file)], as_trajectories=True).batch(4096)
-            )
+            records = encoding.load_tfrecord_dataset([str(file)], as_trajectories=True)
+            batches = list(records.batch(4096))
             spec = encoding.parse_encoded_spec_from_file(f"{file}.spec")
         except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:
             reason = str(getattr(error, "message", error)).splitlines()[0]
@@ -62,12 +54,8 @@ def split_environments(trajectory: Any, batch_axis: int | None) -> list[Any]:
 
     if batch_axis is None:
         return [trajectory]
-    return [
-        tf.nest.map_structure(
-            lambda array, index=index: np.take(array, index, batch_axis), trajectory
-        )
-        for index in range(np.shape(trajectory.reward)[batch_axis])
-    ]
+    leaves = [np.moveaxis(leaf, batch_axis, 0) for leaf in tf.nest.flatten(trajectory)]
+    return [tf.nest.pack_sequence_as(trajectory, each) for each in zip(*leaves, strict=True)]
 
 
 def from_streams(streams: Sequence[Any], action_spec: Any, place: str) -> Table:
@@ -85,20 +73,13 @@ def from_streams(streams: Sequence[Any], action_spec: Any, place: str) -> Table:
 
 def action_space_of(spec: Any) -> Any:
     """The gymnasium space of a bounded spec, and None for an unbounded one."""
-    from gymnasium import spaces
-
     if not hasattr(spec, "dtype"):
         raise InputError("Actions must be one array, not a nest of them.")
     if not hasattr(spec, "minimum"):
         return None
-    shape = tuple(spec.shape)
-    if (
-        np.issubdtype(getattr(spec.dtype, "as_numpy_dtype", spec.dtype), np.integer)
-        and np.prod(shape) == 1
-    ):
+    shape, dtype = tuple(spec.shape) or (1,), getattr(spec.dtype, "as_numpy_dtype", spec.dtype)
+    if np.issubdtype(dtype, np.integer) and np.prod(shape) == 1:
         first, last = int(np.min(spec.minimum)), int(np.max(spec.maximum))
         return spaces.Discrete(last - first + 1, start=first)
-    low, high = (
-        np.broadcast_to(side, shape or (1,)).astype("f4") for side in (spec.minimum, spec.maximum)
-    )
+    low, high = (np.broadcast_to(side, shape).astype("f4") for side in (spec.minimum, spec.maximum))
     return spaces.Box(low, high)

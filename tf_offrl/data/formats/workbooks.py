@@ -1,4 +1,4 @@
-"""Excel workbooks. Each worksheet that holds steps is one sheet."""
+"""Excel workbooks. Each worksheet that holds steps is one table."""
 
 import contextlib
 import itertools
@@ -37,23 +37,16 @@ def _sheets(worksheets: list[Any], path: Path, request: Request) -> list[Table]:
         rows = _rows(worksheet)
         head = list(itertools.islice(rows, grid.HEAD_ROWS))
         if head and request.settings.sheet in (None, worksheet.title):
-            index, named = grid.find_header(
-                (cells for _, cells in head), request.settings, str(path)
-            )
+            index, named = grid.find_header(dict(head).values(), request.settings, str(path))
             found.append((named, worksheet.title, index, itertools.chain(head[index:], rows)))
     if not found:
         raise InputError(f"{path} is empty.")
     chosen = [entry for entry in found if entry[0]] or found[:1]
-    sheets = [
-        _table(f"{path}, sheet {title}", list(rows), request, n_above=index)
-        for _, title, index, rows in chosen
-    ]
+    sheets = [_table(f"{path}, sheet {t}", [*rows], request, index) for _, t, index, rows in chosen]
     if len(titles) > 1:
-        read_titles = ", ".join(entry[1] for entry in chosen)
-        sheets[0].notes += (
-            f"{path}: of {len(titles)} worksheets, these were read: {read_titles}. "
-            "TableColumns.sheet chooses one.",
-        )
+        names = ", ".join(entry[1] for entry in chosen)
+        note = f"{path}: of {len(titles)} worksheets, these were read: {names}."
+        sheets[0].notes += (f"{note} TableColumns.sheet chooses one.",)
     return sheets
 
 
@@ -76,6 +69,5 @@ def _rows(worksheet: Any) -> Iterator[tuple[int, list[str]]]:
 def _text(value: Any) -> str:
     text = "" if value is None else str(value)
     # Beside text with decimal commas, the number 1.234 must not pass for a thousand and more.
-    return (
-        text + "0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
-    )
+    is_doubtful = isinstance(value, float) and text[-4:-3] == "." and "e" not in text
+    return f"{text}0" if is_doubtful else text

@@ -52,10 +52,12 @@ def _given_fills(log: Log) -> dict[str, Any]:
 
 
 def _plain_meanings(log: Log) -> dict[str, Any]:
-    """Among separate decisions, no text is a category, and a flag that is never 0 is left out."""
-    if not log.settings.one_step or log.settings.on_bad_rows == "drop" or not log.may_refuse:
+    """A flag that is never 0 is left out. Among separate decisions, no text is a category."""
+    if log.settings.on_bad_rows == "drop" or log.request.earlier.is_final:
         return {}
-    blanks = [s for s in log.parts["observation"] if s.absent.any() and not s.absent.all()]
+    roles = [*FLAGS, "observation"] if log.settings.one_step and log.may_refuse else FLAGS
+    columns = (series for role in roles for series in log.parts.get(role, ()))
+    blanks = [series for series in columns if series.absent.any() and not series.absent.all()]
     fills: dict[str, Any] = {s.name: "none" for s in blanks if s.is_text}
     return fills | {s.name: 0 for s in blanks if not s.is_text and (s.rows[~s.absent] == 1).all()}
 
@@ -168,11 +170,10 @@ def _explain_no_value(log: Log, row: int, role: str, index: int) -> tuple[str, s
 
 def _explain_wild(log: Log, row: int, role: str, index: int) -> tuple[str, str]:
     cell = log.parts[role][index].block(slice(row, row + 1))[0].astype(float)
-    return (
-        f"{log.cell(row, role, index)} lies so far from the other values that it would set their "
-        "scale",
+    problem = "lies so far from the other values that it would set their scale"
+    return f"{log.cell(row, role, index)} {problem}", (
         f"If it means no reading, set TableColumns.missing=[{cell[abs(cell).argmax()]:.10g}] and "
-        "TableColumns.fill. If it is real, set TableColumns.keep_extremes=True. Otherwise fix it",
+        "TableColumns.fill. If it is real, set TableColumns.keep_extremes=True. Otherwise fix it"
     )
 
 
@@ -181,32 +182,27 @@ def mark_bad_cells(log: Log) -> dict[str, np.ndarray]:
     log.parts = {role: group for role, group in log.parts.items() if "propensity" not in role}
     inputs = np.stack([series.absent for series in log.parts["observation"]], axis=1)
     marks = {UNREAD_INPUTS: inputs}
-    for name, role in ((UNREAD_ACTION, "action"), (UNREAD_REWARD, "reward")):
-        marks[name] = np.any(
-            [np.zeros(len(log), bool), *(s.absent for s in log.parts.get(role, ()))], 0
-        )
-    for name, offset in formula.references(log.settings.reward_formula or "0"):
-        series = log.parts["formula"][
-            formula.names_in(log.settings.reward_formula or "").index(name)
-        ]
+    marks |= {UNREAD_ACTION: _any_absent(log, "action"), UNREAD_REWARD: _any_absent(log, "reward")}
+    text = log.settings.reward_formula or "0"
+    for name, offset in formula.references(text):
+        series = log.parts["formula"][formula.names_in(text).index(name)]
         rows = np.arange(len(log)) + offset * ~(log.last if offset > 0 else log.first)
         marks[UNREAD_REWARD] = marks[UNREAD_REWARD] | series.absent[rows]
     if "next_observation" in log.parts:  # A cell with no value must not look like a jump.
-        is_unsure = np.any(
-            [np.roll(inputs.any(axis=1), -1), *(s.absent for s in log.parts["next_observation"])], 0
-        )
+        is_unsure = np.roll(inputs.any(axis=1), -1) | _any_absent(log, "next_observation")
         log.last |= ~log.leads_on() & ~is_unsure
         del log.parts["next_observation"]
-    for role in _VALUES:
-        if role in log.parts:
-            log.parts[role] = list(map(_with_filler, log.parts[role]))
+    for role in set(_VALUES) & set(log.parts):
+        log.parts[role] = list(map(_with_filler, log.parts[role]))
     if "action" not in log.parts:
         log.decide(action_type="discrete")
-        log.parts["action"], marks[UNREAD_ACTION] = (
-            [Series.of("action", np.zeros(len(log)))],
-            ~log.final,
-        )
+        log.parts["action"] = [Series.of("action", np.zeros(len(log)))]
+        marks[UNREAD_ACTION] = ~log.final
     return marks
+
+
+def _any_absent(log: Log, role: str) -> np.ndarray:
+    return np.any([np.zeros(len(log), bool), *(s.absent for s in log.parts.get(role, ()))], axis=0)
 
 
 def _with_filler(series: Series) -> Series:

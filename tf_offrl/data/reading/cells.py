@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from tf_offrl.base import cells
 from tf_offrl.base.errors import InputError
-from tf_offrl.core import features
+from tf_offrl.core.features import NO_NUMBER, as_numbers, category
 from tf_offrl.data.columns import Request
 from tf_offrl.data.reading import times
 from tf_offrl.data.reading.series import Series
 from tf_offrl.data.roles import Header, Roles
-from tf_offrl.data.table import Column, Table, packed_by_rllib, require_within_limits
+from tf_offrl.data.table import Column, Table, require_within_limits
 
 FLAGS = ("terminal", "timeout", "done", "episode_start", "episode_end", "final")
 CLOCKS = ("time", "step", "date")
@@ -43,7 +43,7 @@ class Cells:
         self, table: Table, roles: Roles, request: Request, as_text: Collection[Any] = ()
     ) -> None:
         self.table = dataclasses.replace(table, read=lambda names: [], is_small=bool)
-        self._roles, self._settings = roles, request.settings
+        self._roles, self._settings, self._earlier = roles, request.settings, request.earlier
         names = list(dict.fromkeys(name for columns in roles.values() for name in columns))
         names = names or table.names[:1]  # With no context and no action, only the rows count.
         columns = dict(zip(names, table.read(names), strict=True))
@@ -55,14 +55,14 @@ class Cells:
                     f"{table.title}: {name} has {len(columns[name]):,} rows, but {first} has "
                     f"{self.n_rows:,}. Every array needs one row a step."
                 )
-        self._require_within_limits(columns)
+        # Before anything is read, since a small file may declare huge arrays.
+        shapes = (getattr(columns[name], "shape", ()) for name in roles.get("action", ()))
+        require_within_limits(self.n_rows, sum(math.prod(s[1:]) for s in shapes), table.title)
         self.typed = {name for name in names if not isinstance(columns[name], pa.Array)}
-        self._missing = set(map(features.category, self._settings.missing))
+        self._missing = set(map(category, self._settings.missing))
         self._categorical, self.dated = self._find_categorical(), set[str]()
-        numeric = (name for role in roles if role not in _KEYS for name in roles[role])
-        self.decimal = self._settings.decimal or self._find_decimal(
-            {name: columns[name] for name in numeric}, request.earlier.decimal
-        )
+        numeric = {name: columns[name] for r in roles if r not in _KEYS for name in roles[r]}
+        self.decimal = self._settings.decimal or self._find_decimal(numeric)
         self.parts: Parts = {
             role: [
                 self._read(role, name, columns[name], (role, index) in as_text)
@@ -70,11 +70,6 @@ class Cells:
             ]
             for role in (roles if self.n_rows else ())
         }
-
-    def _require_within_limits(self, columns: dict[str, Column]) -> None:
-        """Before anything is read, since a small file may declare huge arrays."""
-        shapes = (getattr(columns[name], "shape", ()) for name in self._roles.get("action", ()))
-        require_within_limits(self.n_rows, sum(math.prod(s[1:]) for s in shapes), self.table.title)
 
     def _find_categorical(self) -> set[str]:
         header, observed = Header(self.table.names, self.table.title), self._roles
@@ -88,7 +83,7 @@ class Cells:
         sides = (observed.get(role, ()) for role in ("observation", "next_observation"))
         return found | {later for name, later in zip(*sides, strict=False) if name in found}
 
-    def _find_decimal(self, columns: dict[str, Column], earlier: str | None) -> str:
+    def _find_decimal(self, columns: dict[str, Column]) -> str:
         """One mark for the whole file, from the cells that only one mark can explain."""
         names = [name for name, column in columns.items() if cells.is_text(column)]
         texts = pa.chunked_array([columns[n].cast("large_string") for n in names], "large_string")
@@ -96,18 +91,19 @@ class Cells:
         if self.table.separator != ";" and not any(has_commas):
             return "."
         mark, doubtful = cells.decimal_mark(texts)
-        if doubtful is not None and not earlier:
+        if doubtful is not None and not self._earlier.decimal:
             index, row = divmod(doubtful, self.n_rows)
             raise InputError(
                 f'{self.table.place(row, names[index])}: "{texts[doubtful]}" could have a decimal '
                 "mark or a thousands separator, and no other cell settles it. Set "
                 "TableColumns.decimal to '.' or ','."
             )
-        return mark or earlier or "."
+        return mark or self._earlier.decimal or "."
 
     def _read(self, role: str, name: str, column: Column, as_text: bool) -> Series:
         if role in CLOCKS:
-            found, are_dates = times.readings(column, self.decimal, self._settings.day_first)
+            day_first, is_new = self._settings.day_first, self._earlier.allows("calendar")
+            found, are_dates = times.readings(column, self.decimal, day_first, is_new)
             self.dated |= {role} if are_dates else set()
             garbled = self._garbled(column, unread := np.isnan(found).all(axis=1))
             return Series(name, found, unread, garbled)
@@ -120,7 +116,10 @@ class Cells:
                 return self._texts(name, column[()], _label)
             return self._numbers(role, name, column, column)
         if cells.is_text(column) and str(column[0].as_py()).startswith(_PACKED):
-            raise packed_by_rllib(self.table.title, name)
+            raise InputError(
+                f"{self.table.title}: RLlib compressed the column {name} with pickle, which could "
+                "run code and is never opened. Write it again with output_compress_columns=[]."
+            )
         values = cells.to_numbers(column, self.decimal)
         if role.endswith("action_mask") and len(self._roles[role]) == 1:
             if as_text or not _are_flags(name, values):
@@ -145,7 +144,7 @@ class Cells:
         if role in FLAGS:
             garbled = garbled | ~(np.isin(series.rows[:, 0], (0, 1)) | series.absent)
         elif self._missing and not role.endswith("mask"):
-            codes = features.as_numbers(self._settings.missing)
+            codes = as_numbers(self._settings.missing)
             codes = codes.astype(values.dtype if values.dtype.kind == "f" else float)
             if (is_code := np.isin(series.rows, codes)).any():
                 blanked = np.where(is_code, np.nan, series.rows).reshape(values.shape)
@@ -159,12 +158,8 @@ class Cells:
         if not cells.is_text(column):
             is_plain = pa.types.is_floating(column.type) or pa.types.is_null(column.type)
             return no_value & np.asarray(column.is_valid()) & (not is_plain)
-        garbled = no_value.copy()
-        if no_value.any():
-            texts = column.filter(pa.array(no_value))
-            garbled[no_value] = mapped(
-                texts, lambda text: self._category(text).lower() not in features.NO_NUMBER
-            )
+        garbled, texts = no_value.copy(), column.filter(pa.array(no_value))
+        garbled[no_value] = mapped(texts, lambda t: self._category(t).lower() not in NO_NUMBER)
         return garbled
 
     def _holds_labels(self, column: Column, values: np.ndarray) -> bool:
@@ -194,18 +189,18 @@ class Cells:
         return 3 * sum(bool(_AMOUNT.match(text)) for text in texts) < len(texts)
 
     def _category(self, text: str) -> str:
-        return "" if (name := features.category(text)) in self._missing else name
+        return "" if (name := category(text)) in self._missing else name
 
     def _categories(self, name: str, column: Column) -> Series:
         """3 and 3.0 are one category, unless one column has both, as versions 1.1 and 1.10 are."""
         written = as_text(column).unique().drop_null().to_pylist() if cells.is_text(column) else ()
         numbers = {text.strip() for text in written if re.fullmatch(r"\s*-?[0-9.]+\s*", text)}
-        if len(set(map(features.category, numbers))) == len(numbers):
+        if len(set(map(category, numbers))) == len(numbers):
             numbers = set()
 
         def spelled(text: str) -> str:
-            category = self._category(text)
-            return text.strip() if category and text.strip() in numbers else category
+            usual = self._category(text)
+            return text.strip() if usual and text.strip() in numbers else usual
 
         return self._texts(name, column, spelled)
 

@@ -10,10 +10,11 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.data.columns import SECONDS
 from tf_offrl.data.reading.log import Log
 from tf_offrl.data.reading.series import Series
-from tf_offrl.data.reading.times import UNSTATED_DAY
+from tf_offrl.data.reading.times import UNSTATED_DAY, runs_on
 
 _HOUR, _DAY = 3600, 86_400
 _MISSED_ROW, _LONG_PAUSE = 1.5, 10  # Times the usual gap.
+_JITTERS, _STEADY = 3, 8
 
 
 @dataclasses.dataclass
@@ -46,26 +47,25 @@ def settle_columns(log: Log) -> None:
         date, time = sorted(pieces, key=lambda series: -np.nanmax(series.values, initial=0))
         within = time.values - UNSTATED_DAY * (np.nanmin(time.values, initial=1e18) >= UNSTATED_DAY)
         if np.nanmax(within, initial=0) <= _DAY and (is_named or len(log.dated) > 1):
-            values = date.values + within * SECONDS[log.settings.time_unit or "s"]
+            unit = log.settings.time_unit or ("h" if np.nanmax(within, initial=0) <= 24 else "s")
+            values = date.values + within * SECONDS[unit]
             garbled = date.garbled | time.garbled
             log.parts["time"] = [Series(time.name, values, date.absent | time.absent, garbled)]
             log.parts.pop("date", None)
     if "date" in log.parts:
+        if not {"time", "step"} & set(log.parts) and runs_on(pieces[0].values, bool(log.dated)):
+            log.parts["time"], log.dated = pieces, {"time"} if log.dated else set()
+            log.decide(columns={**log.reading.columns, "time": (pieces[0].name,)})
         log.forget("date")
     if len(log.parts.get("time", ())) > 1:
         raise InputError("TableColumns.time must be one column, or a date and a time of day.")
     if "step" in log.parts and "time" in log.parts:
         if not np.isfinite(log.parts["time"][0].values).all(axis=0).any():
             log.forget("time")
-        elif np.mean(np.diff(log.column("step")) == 0) > 0.5 and "stream" not in log.parts:
-            if "episode" not in log.parts or _stays_within_episodes(log):
+        elif "stream" not in log.parts:  # Episodes logged side by side share step numbers too.
+            stays = np.diff(log.column("step")) == 0
+            if stays.mean() > 0.5 and (stays & log.same_id("episode")).any():
                 log.forget("step")
-
-
-def _stays_within_episodes(log: Log) -> bool:
-    """Episodes that were logged side by side share step numbers too."""
-    ids = log.parts["episode"][0].values
-    return bool(((np.diff(log.column("step")) == 0) & (ids[1:] == ids[:-1])).any())
 
 
 def read(log: Log, role: str) -> Clock | None:
@@ -186,6 +186,10 @@ def breaks(log: Log, clock: Clock, open_ended: np.ndarray, *, is_second: bool) -
                 f"before {log.places(np.flatnonzero(long) + 1)}."
             )
         return long
+    if clock.are_dates and gaps.any() and not (gaps % _DAY).any():
+        days = clock.times[:, 0].astype("M8[s]").astype("M8[D]")
+        if np.is_busday(days).all():  # In a log of working days, Monday follows Friday.
+            gaps = np.busday_count(days[:-1], days[1:]) * float(_DAY)
     if not len(inside := gaps[open_ended & (gaps > 0)]):
         return np.zeros_like(open_ended)
     usual = np.median(inside)
@@ -199,13 +203,20 @@ def breaks(log: Log, clock: Clock, open_ended: np.ndarray, *, is_second: bool) -
     periods = inside / usual
     is_regular = np.mean(abs(periods - np.maximum(periods.round(), 1)) < 0.25) >= 0.9
     is_regular &= np.mean(abs(periods - 1) < 0.25) > 0.5
-    if is_regular and not is_second:
+    low, high = np.quantile(periods, [0.1, 0.9])
+    if is_regular and (not is_second or high == low):
         longest = _MISSED_ROW * usual
+    elif 0.5 < low and high < _MISSED_ROW and "episode" not in log.parts and not is_second:
+        longest = usual * max(_MISSED_ROW, 1 + _JITTERS * (high - 1))
     elif is_regular or "episode" not in log.parts:
         longest = _LONG_PAUSE * np.quantile(inside, 0.9, method="lower")
     else:  # The visits of one customer or patient come when they come.
         longest = np.inf
     long = (gaps > longest) & open_ended & log.allows("pauses")
+    if long.any():  # Long gaps that are all alike, one after another, are a slower rate.
+        is_alike = np.append(abs(np.diff(gaps)) < usual / 4, False)
+        is_steady = np.convolve(is_alike, np.ones(_STEADY))[_STEADY - 1 :] == _STEADY
+        long &= np.convolve(is_steady, np.ones(_STEADY + 1))[: len(long)] == 0
     if long.any():
         row = int(np.where(long, gaps, 0).argmax())
         log.repaired(

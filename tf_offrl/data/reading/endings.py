@@ -6,19 +6,19 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core.features import loose
 from tf_offrl.data.reading import moves
 from tf_offrl.data.reading.log import Log
-from tf_offrl.data.reading.ordering import flagged_ends
 from tf_offrl.data.reading.series import Series
 
 _FIRST, _LAST = 0, 2  # The step types of TF-Agents and dm_env.
 _SHORT = 50  # A task of a few steps often truly ends at a fixed one.
 
 
-def read_flags(log: Log) -> None:
+def read_flags(log: Log) -> np.ndarray:
+    """It gives the last rows that were known by having no action."""
     cuts, follows = log.last, ~log.first
-    log.last = cuts | flagged_ends(log)
+    log.last = cuts | log.flagged_ends()
     if log.settings.one_step:
         log.terminal[:] = True
-        return
+        return ~log.terminal
     log.terminal = _terminations(log)
     if log.stated.has_spare_flags:
         log.last, log.terminal = cuts, log.terminal & cuts
@@ -35,7 +35,7 @@ def read_flags(log: Log) -> None:
             log.notes.append(
                 f"{len(rows):,} rows hold only an episode's last observation: {log.places(rows)}."
             )
-            _settle_last_rewards(log, blank)
+    return blank
 
 
 def _terminations(log: Log) -> np.ndarray:
@@ -45,6 +45,11 @@ def _terminations(log: Log) -> np.ndarray:
         return done & ~timeout
     if loose(log.parts["terminal"][0].name) in ("done", "dones"):  # The user has named it.
         return terminal & ~timeout if log.allows("done") else terminal
+    # A flag that is set at every time limit is `done` under another name.
+    is_vague = "terminated" not in loose(log.parts["terminal"][0].name) and _may_find_limits(log)
+    if is_vague and timeout.sum() >= 3 and terminal[timeout].all():
+        log.repaired("time_limit", "Rows with both end flags were read as time limits.")
+        return terminal & ~timeout
     if "done" not in log.parts or "timeout" in log.parts:
         return terminal
     steps = np.zeros(len(log), int)
@@ -84,11 +89,13 @@ def _read_discount(log: Log) -> None:
     stops, is_cut = discount == 0, log.last[:-1].any()
     at_ends = log.last | np.roll(log.last, -1) if is_cut else ~np.roll(stops, 1)
     is_flag = np.ptp(discount[~stops]) == 0 and 0.9 <= discount.max() <= 1 if (~stops).any() else 0
-    is_used = {"terminal", "done"} & set(log.parts)
+    # Beside `done`, it says which of those ends are terminations.
+    refines_done = stops.any() and log.terminal[stops].all() and log.allows("discount")
+    is_used = "terminal" in log.parts or ("done" in log.parts and not refines_done)
     if is_used or not is_flag or log.parts["discount"][0].width > 1 or not at_ends[stops].all():
         log.forget("discount")
     else:
-        log.terminal |= stops
+        log.terminal = stops
         log.last |= stops
 
 
@@ -125,14 +132,13 @@ def _without_an_action(log: Log, follows: np.ndarray) -> np.ndarray:
     return blank & ~(no_action[0] & log.first)
 
 
-def _settle_last_rewards(log: Log, blank: np.ndarray) -> None:
-    if "reward" not in log.parts or log.settings.action_shift:
+def settle_last_rewards(log: Log, blank: np.ndarray) -> None:
+    """A row that holds only a last observation earns nothing, unless the format says so."""
+    if "reward" not in log.parts or "final" in log.parts or not log.final.any():
         return
     (series,), rewards = log.parts["reward"], log.column("reward").astype(np.float64)
     paid, garbled = np.flatnonzero(log.final & (np.nan_to_num(rewards) != 0)), series.garbled
     if (log.final == log.last).all() and np.isnan(rewards[log.first]).all():
-        if log.parts["action"][0].absent[log.first].all():
-            return  # The actions are late too, and both will be moved.
         rewards, garbled = np.roll(rewards, -1), np.roll(garbled, -1)
         log.notes.append("No episode's first row has a reward, so each belongs to the row before.")
     elif len(paid) and blank[paid].all():
@@ -189,19 +195,21 @@ def cut_at_limit(log: Log, limit: int) -> None:
         )
 
 
+def _may_find_limits(log: Log) -> bool:
+    is_told = log.settings.terminal or log.settings.one_step or log.request.ignore_done
+    return not (is_told or log.stated.is_complete) and log.allows("time_limit")
+
+
 def find_time_limits(log: Log) -> None:
     """With one flag for every kind of end, those that all come at one length are time limits."""
-    is_told = log.settings.terminal or log.settings.one_step or log.request.ignore_done
-    is_stated = "timeout" in log.parts or log.stated.is_complete
-    if is_told or is_stated or not log.allows("time_limit") or not log.terminal.any():
+    if "timeout" in log.parts or not _may_find_limits(log) or not log.terminal.any():
         return
     lasts = np.flatnonzero(log.last)
     steps, limit = log.lengths() - log.final[lasts], log.reading.time_limit
     counts = np.bincount(steps[log.terminal[lasts]], minlength=steps.max() + 1)
     is_peak = counts[-1] >= 3 + 2 * counts[len(counts) * 3 // 4 : -1].max(initial=0)
-    if limit is None and (
-        steps.max() == log.request.step_limit or is_peak and steps.max() > _SHORT
-    ):
+    is_limit = steps.max() == log.request.step_limit or (is_peak and steps.max() > _SHORT)
+    if limit is None and is_limit:
         limit = int(steps.max())
     # A piece that begins after a hole is of unknown length, so it goes with the whole episodes.
     is_flagged = log.terminal[lasts]

@@ -4,7 +4,6 @@ import numpy as np
 
 from tf_offrl.data.reading import moves
 from tf_offrl.data.reading.log import Log
-from tf_offrl.data.reading.ordering import flagged_ends
 
 _VALUES = ("observation", "next_observation", "action", "reward")
 _UNLIKELY = 1e-3
@@ -14,9 +13,8 @@ def drop_padding(log: Log) -> None:
     """Rows of zeros, or rows that a mask rules out, if they only ever trail the real rows."""
     if log.stated.is_complete or log.settings.one_step or not log.allows("filler"):
         return
-    ends, flagged = np.diff(log.files, append=-1) != 0, flagged_ends(log)
-    for series in (*log.parts.get("episode", ()), *log.parts.get("stream", ())):
-        ends[:-1] |= series.values[1:] != series.values[:-1]
+    ends = np.append((np.diff(log.files) != 0) | ~log.same_id("episode", "stream"), True)
+    flagged = log.flagged_ends()
     is_zero = ~flagged
     for series in (series for role in _VALUES for series in log.parts.get(role, ())):
         if is_zero.any():
@@ -47,14 +45,12 @@ def mark_resets(log: Log) -> None:
 
     That row has the last observation, a reward of 0, and an action that is never carried out.
     """
-    rows = np.flatnonzero(flagged_ends(log)[:-1] & ~log.final[:-1] & ~log.final[1:]) + 1
-    if "stream" in log.parts:
-        stream = log.parts["stream"][0].values
-        rows = rows[stream[rows] == stream[rows - 1]]
+    goes_on = ~log.final[:-1] & ~log.final[1:] & log.same_id("stream")
+    rows = np.flatnonzero(log.flagged_ends()[:-1] & goes_on) + 1
     if log.stated.is_complete or not log.allows("resets") or not len(rows):
         return
     is_unpaid = log.column("reward") == 0
-    if not is_unpaid[rows].all() or flagged_ends(log)[rows].any():
+    if not is_unpaid[rows].all() or log.flagged_ends()[rows].any():
         return
     table, inside = moves.head(log), ~log.last
     inside[rows] = False

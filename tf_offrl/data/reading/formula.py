@@ -15,6 +15,7 @@ from tf_offrl.core.features import category
 # From a column's name, and 1 for the next row, -1 for the one before or else 0, to its values.
 Lookup = Callable[[str, int], np.ndarray]
 
+_UNARY = "abs sqrt exp log log10 log1p tanh sin cos sign floor ceil round square"
 _LONGEST = 5_000
 _OFFSETS = {"next": 1, "prev": -1}
 _QUOTED = re.compile(r"`([^`]+)`")
@@ -34,19 +35,14 @@ def _numeric(function: Callable[..., Any], n_arguments: int | None) -> Callable[
 def _equal(left: Any, right: Any) -> np.ndarray:
     sides = [np.asarray(side) for side in (left, right)]
     if any(side.dtype.kind in "OU" for side in sides):
-        sides = [
-            np.array(category(side.item()), object) if not side.ndim else side for side in sides
-        ]
+        sides = [s if s.ndim else np.array(category(s.item()), object) for s in sides]
         if sides[0].dtype != sides[1].dtype:
             raise TypeError("a column of numbers is compared with text")
     return np.asarray(sides[0] == sides[1], float)
 
 
 _FUNCTIONS = {
-    **{
-        name: _numeric(getattr(np, name), 1)
-        for name in "abs sqrt exp log log10 log1p tanh sin cos sign floor ceil round square".split()
-    },
+    **{name: _numeric(getattr(np, name), 1) for name in _UNARY.split()},
     **dict.fromkeys(("min", "minimum"), _numeric(lambda *v: functools.reduce(np.minimum, v), None)),
     **dict.fromkeys(("max", "maximum"), _numeric(lambda *v: functools.reduce(np.maximum, v), None)),
     "clip": _numeric(np.clip, 3),
@@ -92,11 +88,8 @@ def references(formula: str) -> list[tuple[str, int]]:
 def evaluate(formula: str, lookup: Lookup) -> np.ndarray:
     tree, columns = _parse(formula)
     values = {key: lookup(*reference) for key, reference in columns.items()}
-    functions = _FUNCTIONS | {
-        "_entry": lambda rows, index: rows.reshape(len(rows), -1)[:, int(index)],
-        "_and": _OPERATORS[ast.And],
-        "_or": _OPERATORS[ast.Or],
-    }
+    functions = _FUNCTIONS | {"_and": _OPERATORS[ast.And], "_or": _OPERATORS[ast.Or]}
+    functions["_entry"] = lambda rows, index: rows.reshape(len(rows), -1)[:, int(index)]
     evaluator = simpleeval.SimpleEval(_OPERATORS, functions, values, allowed_attrs={})
     try:
         with np.errstate(all="ignore"):
@@ -160,11 +153,8 @@ class _ForColumns(ast.NodeTransformer):
         return functools.reduce(functools.partial(_call, name), map(self.visit, node.values))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        if any(
-            isinstance(inner, ast.Compare)
-            for side in node.comparators[:-1]
-            for inner in ast.walk(side)
-        ):
+        inner = (each for side in node.comparators[:-1] for each in ast.walk(side))
+        if any(isinstance(each, ast.Compare) for each in inner):
             raise SyntaxError("a chain of comparisons has another inside it")
         sides = [self.visit(side) for side in (node.left, *node.comparators)]
         pairs: list[ast.expr] = [

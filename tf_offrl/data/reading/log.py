@@ -1,9 +1,9 @@
 """Several tables as one run of rows, each of which can still be found in its file."""
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,20 +14,21 @@ from tf_offrl.base.memory import require_memory
 from tf_offrl.core.features import loose
 from tf_offrl.data import arrays, roles
 from tf_offrl.data.columns import Request
-from tf_offrl.data.reading import formula
+from tf_offrl.data.reading import formula, times
 from tf_offrl.data.reading.cells import FLAGS, Cells, Parts, as_text, key, mapped
 from tf_offrl.data.reading.series import Series
 from tf_offrl.data.table import Opener, Table, blaming
 
 _ABOUT_EPISODES = ("episode", "stream", "step_type", "next_step_type", "discount", "step", *FLAGS)
 # These repairs are made without a note, some of them by formats and holdouts.
-_ALWAYS_NOTED = ("layout", "filler", "seams", "jitter", "done", "copies")
+_ALWAYS_NOTED = ("layout", "filler", "seams", "jitter", "done", "copies", "discount", "calendar")
 _MOST_LOOKED_AT, _HEAD, _MOST_NOTES = 40, 2_000, 8
 
 
 @dataclasses.dataclass
 class _Shard:
-    reopen: Callable[[], Table]
+    opener: Opener
+    index: int
     roles: roles.Roles
     cells: Cells
 
@@ -41,24 +42,14 @@ class Log:
     """
 
     def __init__(self, place: str, openers: Sequence[Opener], request: Request) -> None:
-        self.title, self.request, self.notes, self.warnings = (
-            place,
-            request,
-            list[str](),
-            list[str](),
-        )
+        self.title, self.request = place, request
+        self.notes, self.warnings = list[str](), list[str]()
         self._shards = self._read(openers)
         first, sizes = self._shards[0], [shard.cells.n_rows for shard in self._shards]
-        self.settings, self.stated, self.dated = (
-            self.request.settings,
-            first.cells.table.stated,
-            first.cells.dated,
-        )
-        self.typed = first.cells.typed
+        self.settings, self.stated = self.request.settings, first.cells.table.stated
+        self.dated, self.typed = first.cells.dated, first.cells.typed
         self.parts = _joined(self._shards)
-        self.names = list(
-            dict.fromkeys(n for shard in self._shards for n in shard.cells.table.names)
-        )
+        self.names = list({n: None for shard in self._shards for n in shard.cells.table.names})
         self.origins, self._starts = np.arange(sum(sizes), dtype=np.int32), np.cumsum(sizes) - sizes
         self.last, self.terminal, self.final = np.zeros((3, len(self)), bool)
         columns = {role: tuple(names) for role, names in first.roles.items()}
@@ -72,10 +63,6 @@ class Log:
 
     def __len__(self) -> int:
         return len(self.origins)
-
-    @property
-    def n_files(self) -> int:
-        return len(self._shards)
 
     @property
     def files(self) -> np.ndarray:
@@ -112,6 +99,16 @@ class Log:
     def flag(self, role: str) -> np.ndarray:
         return self.column(role) == 1
 
+    def flagged_ends(self) -> np.ndarray:
+        return np.any([self.flag(role) for role in FLAGS if role != "episode_start"], axis=0)
+
+    def same_id(self, *roles: str) -> np.ndarray:
+        """Whether each row but the last has the next row's ids."""
+        same = np.ones(len(self) - 1, bool)
+        for series in (series for role in roles for series in self.parts.get(role, ())):
+            same &= series.values[1:] == series.values[:-1]
+        return same
+
     def lengths(self) -> np.ndarray:
         """The rows of each episode."""
         return np.diff(np.flatnonzero(self.last), prepend=-1)
@@ -131,11 +128,6 @@ class Log:
         self.terminal[rows - 1] = self.last[rows - 1] = False
         self.last[rows] = self.final[rows] = True
 
-    @functools.cached_property
-    def _is_packed_alike(self) -> bool:
-        now, later = self.parts["observation"], self.parts["next_observation"]
-        return [series.width for series in now] == [series.width for series in later]
-
     def leads_on(self) -> np.ndarray:
         """Whether each row's next observation is the observation of the row after it."""
         now, later = self.parts["observation"], self.parts["next_observation"]
@@ -145,7 +137,7 @@ class Log:
         for block in arrays.blocks(len(self) - 1, width):
             ours = [series.block(block) for series in later]
             theirs = [series.block(slice(block.start + 1, block.stop + 1)) for series in now]
-            if not self._is_packed_alike:
+            if [part.shape for part in ours] != [part.shape for part in theirs]:
                 ours, theirs = [np.hstack(ours)], [np.hstack(theirs)]
             found[block] = np.all(list(map(_same, ours, theirs)), axis=0)
         return found
@@ -167,7 +159,7 @@ class Log:
         """Says where a cell is, and what the file holds there."""
         shard, within = self._find(row)
         name = shard.roles[role][index]
-        (column,) = shard.reopen().read([name])
+        (column,) = shard.opener()[shard.index].read([name])
         cell = column[within].as_py() if isinstance(column, pa.Array) else column[within]
         shown = "an empty cell" if cell is None or str(cell) == "" else f'"{str(cell)[:60]}"'
         return f"{shard.cells.table.place(within, name)}: {shown}"
@@ -183,7 +175,7 @@ class Log:
             for index, table in enumerate(opener()):
                 if not shards and not roles.fits(self.request.earlier.columns, table):
                     self.request = self.request.afresh()
-                found = _roles_of(table, self.request)
+                found = _roles_of(table, self.request, shards[0].roles if shards else None)
                 with blaming(table.title):
                     cells = Cells(table, found, self.request)
                     if not cells.n_rows:
@@ -191,8 +183,7 @@ class Log:
                     cells.parts["ignored"] = _ignored(table, found, cells.n_rows)
                 self.notes += table.notes
                 self.warnings += table.warnings
-                reopen = functools.partial(_reopened, opener, index)
-                shards.append(_Shard(reopen, found, cells))
+                shards.append(_Shard(opener, index, found, cells))
                 n_bytes += sum(s.values.nbytes for group in cells.parts.values() for s in group)
             if len(openers) > 1 and count >= min(3, len(openers)):
                 whole = n_bytes * len(openers) / count
@@ -206,10 +197,6 @@ class Log:
         return shards
 
 
-def _reopened(opener: Opener, index: int) -> Table:
-    return opener()[index]
-
-
 def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if object in (first.dtype, second.dtype) or (first == second).all():
         return (first == second).all(axis=1)
@@ -217,32 +204,36 @@ def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.isclose(first.astype("f4"), second.astype("f4"), 1e-6, 1e-7).all(axis=1)
 
 
-def _roles_of(table: Table, request: Request) -> roles.Roles:
+def _roles_of(table: Table, request: Request, first: roles.Roles | None) -> roles.Roles:
     found, settings = roles.find(table, request), request.settings
     found.pop("formula", None)
     if settings.reward_formula:
         header = roles.Header(table.names, table.title)
         names = formula.names_in(settings.reward_formula)
         found["formula"] = [header.require(name, "reward_formula")[0] for name in names]
+    is_open = settings.time is None and not request.earlier.is_final
+    if is_open and not {"time", "step"} & {*found, *table.stated.roles}:
+        found.pop("date", None)
+        dates = first.get("date") if first else times.find_clock(table, _unused(table, found))
+        found |= {"date": dates} if dates and dates[0] in table.names else {}
     if settings.one_step:
         found = {role: names for role, names in found.items() if role not in _ABOUT_EPISODES}
     return found
 
 
+def _unused(table: Table, found: roles.Roles) -> list[str]:
+    used = {name for names in found.values() for name in names}
+    names = (name for name in table.names if name not in used and table.is_small(name))
+    return [] if table.stated.is_complete else list(itertools.islice(names, _MOST_LOOKED_AT))
+
+
 def _ignored(table: Table, found: roles.Roles, n_rows: int) -> list[Series]:
     """As text. A column whose values hardly recur is neither an id nor a flag."""
-    used = {name for names in found.values() for name in names}
-    names = (n for n in table.names if n not in used and table.is_small(n))
-    wanted = [] if table.stated.is_complete else list(itertools.islice(names, _MOST_LOOKED_AT))
-    kept = []
+    wanted, kept = _unused(table, found), []
     for name, column in zip(wanted, table.read(wanted) if wanted else (), strict=True):
         if len(column) == n_rows:
             head = as_text(column[:_HEAD])
-            if (
-                len(head.unique()) <= len(head) / 2
-                or "prob" in name.lower()
-                or "logp" in loose(name)
-            ):
+            if len(head.unique()) <= len(head) / 2 or re.search("prob|logp", loose(name)):
                 kept.append(Series.of(name, mapped(as_text(column), key)))
     return kept
 
@@ -259,7 +250,8 @@ def _agree_on_text(shards: list[_Shard], request: Request) -> None:
         every |= {(other, index) for role, index in every if role in pair for other in pair}
     for shard in shards:
         if any(index < len(shard.roles.get(role, ())) for role, index in every - texts(shard)):
-            shard.cells.parts |= Cells(shard.reopen(), shard.roles, request, every).parts
+            table = shard.opener()[shard.index]
+            shard.cells.parts |= Cells(table, shard.roles, request, every).parts
 
 
 def _joined(shards: list[_Shard]) -> Parts:

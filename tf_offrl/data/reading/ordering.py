@@ -34,7 +34,7 @@ def put_in_order(log: Log) -> bool:
     orders_rows = {"episode", "stream", "time", "step", "episode_start"} & set(log.parts)
     if log.stated.is_complete:
         log.last[:-1] |= log.flag("episode_start")[1:]
-    if log.settings.one_step or log.stated.is_complete or not (orders_rows or log.n_files > 1):
+    if log.settings.one_step or log.stated.is_complete or not (orders_rows or log.files[-1] > 0):
         return False
     keys, has_ids = _keys(log), "episode" in log.parts
     clock = clocks.read(log, "step") or clocks.read(log, "time")
@@ -54,14 +54,16 @@ def put_in_order(log: Log) -> bool:
         roles = ("episode", "stream", "step" if "step" in log.parts else "time")
         names = [series.name for role in roles for series in log.parts.get(role, ())]
         log.notes.append(f"Rows were sorted by {', '.join(names)}.")
+        if time is not None and log.may_refuse and not log.settings.join:
+            units.require_sound_order(log, rows, time, ", ".join(names))
         log.take(rows)
         keys, sessions, pieces = keys[rows], sessions[rows], pieces[rows]
         if clock:
             clock.times = clock.times[rows]
-    same_key, ended = np.diff(keys) == 0, flagged_ends(log)[:-1]
+    same_key, ended = np.diff(keys) == 0, log.flagged_ends()[:-1]
     cuts = ~same_key | log.flag("episode_start")[1:]
     if clock and restarts:
-        cuts |= np.diff(clock.times[:, 0]) <= 0
+        cuts |= _restarts(log, clock.times[:, 0])
     seams = same_key & (np.diff(pieces) != 0)
     broken = seams & ~cuts & ((np.diff(sessions) != 0) | ~_go_on(log, seams, cuts, keys, clock))
     _report_seams(log, broken, seams & ~cuts & ~broken, has_ids)
@@ -73,19 +75,24 @@ def put_in_order(log: Log) -> bool:
     if "step" in log.parts and (second := clocks.read(log, "time")):
         cuts |= clocks.breaks(log, second, ~cuts & ~ended, is_second=True)
     log.last = np.append(cuts, True)
-    if (
-        has_ids
-        and not same_key.any()
-        and not {"terminal", "done", "next_observation"} & {*log.parts}
-    ):
+    has_ends = {"terminal", "done", "next_observation"} & set(log.parts)
+    if has_ids and not same_key.any() and not has_ends:
         log.notes.append("Every episode has one row, so each was read as a one-step decision.")
         log.settings = dataclasses.replace(log.settings, one_step=True)
     return bool(cuts.sum() > n_seams)
 
 
-def flagged_ends(log: Log) -> np.ndarray:
-    roles = ("terminal", "timeout", "done", "episode_end", "final")
-    return np.any([log.flag(role) for role in roles], axis=0)
+def _restarts(log: Log, time: np.ndarray) -> np.ndarray:
+    """A counter begins again at much the same number each time."""
+    cuts = np.diff(time) <= 0
+    if log.may_refuse and cuts.mean() > 0.4 and len(np.unique(time[1:][cuts])) > 5:
+        name = log.parts["step" if "step" in log.parts else "time"][0].name
+        raise InputError(
+            f'{log.title}: the column "{name}" repeats or goes back in {cuts.sum():,} rows, so it '
+            "does not count an episode's steps. Name the episodes in TableColumns.episode, or set "
+            "TableColumns.time='' to keep the file's order."
+        )
+    return cuts
 
 
 def _require_no_ties(log: Log, clock: Clock, cuts: np.ndarray) -> None:
@@ -133,11 +140,8 @@ def _repeats(keys: np.ndarray, time: Any) -> bool:
 
 def _pieces(log: Log, keys: np.ndarray, by_key: np.ndarray, time: np.ndarray | None) -> np.ndarray:
     """A number for each row, which changes with its file, after other keys, or as time restarts."""
-    if (
-        log.settings.join
-        or (log.settings.join is None and not log.allows("seams"))
-        or log.stated.has_spare_flags
-    ):
+    joins = log.settings.join or (log.settings.join is None and not log.allows("seams"))
+    if joins or log.stated.has_spare_flags:
         return keys
     same_key = np.diff(keys[by_key]) == 0
     breaks = ~same_key | (np.diff(log.files[by_key]) != 0)
@@ -186,7 +190,7 @@ def _go_on(
     log: Log, seams: np.ndarray, cuts: np.ndarray, keys: np.ndarray, clock: Clock | None
 ) -> np.ndarray:
     """At each seam between a key's pieces, whether something shows that the episode goes on."""
-    found, rows, ends = np.zeros_like(seams), np.flatnonzero(seams), flagged_ends(log)
+    found, rows, ends = np.zeros_like(seams), np.flatnonzero(seams), log.flagged_ends()
     settings = log.settings
     if settings.join is False or not len(rows):
         return found
@@ -211,7 +215,7 @@ def _go_on(
 
 
 def _report_seams(log: Log, broken: np.ndarray, joined: np.ndarray, has_ids: bool) -> None:
-    unflagged, new_file = ~flagged_ends(log)[:-1], np.diff(log.files) != 0
+    unflagged, new_file = ~log.flagged_ends()[:-1], np.diff(log.files) != 0
     broken = broken & unflagged
     if len(rows := np.flatnonzero(broken & (has_ids | ~new_file))):
         cause = "An episode's id comes back" if has_ids else "The log starts again"

@@ -1,4 +1,4 @@
-"""Each row's reward: from its column, from a formula, or none."""
+"""Each row's reward, where a formula gives it."""
 
 import numpy as np
 
@@ -7,21 +7,12 @@ from tf_offrl.data.reading import formula
 from tf_offrl.data.reading.log import Log
 
 
-def find(log: Log) -> np.ndarray | None:
-    if log.settings.reward_formula:
-        return _by_formula(log, log.settings.reward_formula)
-    return log.column("reward") if "reward" in log.parts else None
-
-
-def _by_formula(log: Log, text: str) -> np.ndarray:
+def by_formula(log: Log, text: str) -> np.ndarray:
     columns = dict(zip(formula.names_in(text), log.parts["formula"], strict=True))
     now, later = log.parts["observation"], log.parts.get("next_observation", [])
     stored = {a.name: b for a, b in zip(now, later, strict=True)} if len(now) == len(later) else {}
-    shifts = {
-        offset
-        for name, offset in formula.references(text)
-        if offset < 0 or (offset and columns[name].name not in stored)
-    }
+    unstored = {name for name, series in columns.items() if series.name not in stored}
+    shifts = {by for name, by in formula.references(text) if by < 0 or (by and name in unstored)}
     if shifts and log.settings.one_step:
         raise InputError("With TableColumns.one_step, a formula has no next or previous row.")
     if 1 in shifts:

@@ -49,10 +49,11 @@ def _settle_rows(log: Log) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     blanks.fill_with_values(log)
     filler.drop_padding(log)
     marks_time_limits = ordering.put_in_order(log) or bool(_MARKS & set(log.parts))
-    endings.read_flags(log)
+    had_no_action = endings.read_flags(log)
     filler.mark_resets(log)
     units.require_one_unit_an_episode(log)
     shift.align_actions(log)
+    endings.settle_last_rewards(log, had_no_action)
     endings.find_time_limits(log)
     units.require_no_hidden_ending(log)
     n_ends, unread, marks = log.last.sum(), blanks.hold(log), {}
@@ -67,8 +68,9 @@ def _settle_rows(log: Log) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
 
 def _gather(log: Log, lacks_next: np.ndarray, marks: dict[str, np.ndarray]) -> Dataset:
-    paid = rewards.find(log)
-    found = episodes.Episodes(log, lacks_next, log.column("") if paid is None else paid)
+    formula = log.settings.reward_formula
+    paid = rewards.by_formula(log, formula) if formula else log.column("reward")
+    found = episodes.Episodes(log, lacks_next, paid)
     steps, stated = found.steps, log.stated
     layout, flatten = observations.settle(log)
     on_disk = episodes.keep_on_disk(log, layout)
@@ -90,11 +92,11 @@ def _gather(log: Log, lacks_next: np.ndarray, marks: dict[str, np.ndarray]) -> D
             "decision of its own."
         )
     notes = [] if stated.is_complete else roles.describe(log.reading.columns, log.names)
-    fields = {"has_rewards": paid is not None, **stated.fields}
+    fields = {"has_rewards": bool(formula) or "reward" in log.parts, **stated.fields}
     return Dataset(
         observations=found.observations(layout, flatten, on_disk),
         actions=taken,
-        rewards=cache.taken(log.column("") if paid is None else paid, steps, np.float32, on_disk),
+        rewards=cache.taken(paid, steps, np.float32, on_disk),
         lengths=found.lengths,
         terminated=found.terminated,
         returns=found.returns,

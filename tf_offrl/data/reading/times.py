@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dateutil import parser
 
 from tf_offrl.base.cells import is_text, mask, to_numbers
-from tf_offrl.data.table import Column
+from tf_offrl.data.table import Column, Table
 
 _UNSTATED = datetime.datetime(2000, 1, 1)  # A leap year, for dates that name no year.
 UNSTATED_DAY = _UNSTATED.replace(tzinfo=datetime.UTC).timestamp()
@@ -19,10 +19,35 @@ _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _WITHIN_THE_HOUR = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
 _MIDNIGHT = r"(^|[\sT])24:00"
 _DAY_OR_MONTH = re.compile(r"([0-2]?\d|3[01])[./-] ?\d{1,2}[./-]")
+_ELAPSED = re.compile(r"(?:(\d{1,6}) days?,? )?(\d{1,6}):00")
+_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # By the number of digits.
+_DATE = re.compile(r"\d[-/.: ]\w+[-/.: ]\d")
+_COUNTS_TIME = re.compile(r"(?i)time|date|elapsed|tick|step|frame|sample|sec|minute|hour|day|epoch")
+_HEAD = 200
 _SUMMER_TIME = re.compile(r"[A-Z]{1,2}DT|[CEWM]EST|MESZ|BST")
 
 
-def readings(column: Column, decimal: str, day_first: bool | None) -> tuple[np.ndarray, bool]:
+def find_clock(table: Table, names: list[str]) -> list[str]:
+    """The first of these columns that holds dates, or counts time by its name, and runs on."""
+    for name, column in zip(names, table.read(names) if names else (), strict=True):
+        head = column[:_HEAD]
+        if len(head) > 2 and (_COUNTS_TIME.search(name) or _DATE.search(str(head[0]))):
+            if runs_on(*readings(head, ".", None)):
+                return [name]
+    return []
+
+
+def runs_on(times: np.ndarray, are_dates: bool) -> bool:
+    """Dates may begin again with each unit, or come newest first. Numbers must always rise."""
+    gaps = np.diff(times[:, np.isfinite(times).all(axis=0)], axis=0)
+    if not (are_dates and gaps.size):
+        return bool(gaps.size and (gaps > 0).all())
+    return bool(np.max([(gaps > 0).mean(axis=0), (gaps < 0).mean(axis=0)]) >= 0.9)
+
+
+def readings(
+    column: Column, decimal: str, day_first: bool | None, may_be_compact: bool = True
+) -> tuple[np.ndarray, bool]:
     """Each row read with the day first and with the month first, and whether they are dates.
 
     A cell that cannot be read that way is NaN.
@@ -40,6 +65,10 @@ def readings(column: Column, decimal: str, day_first: bool | None) -> tuple[np.n
         with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads the ISO form at once.
             return readings(column.cast(pa.timestamp("us")), decimal, day_first)
     numbers = to_numbers(column, decimal).astype(np.float64).reshape(len(column), -1)
+    if may_be_compact and (form := _COMPACT.get(len(f"{numbers[0, 0]:.0f}"))):
+        with contextlib.suppress(pa.ArrowException):
+            if 19 <= numbers[0, 0] / 10 ** len(form) < 21:  # The century.
+                return readings(pc.strptime(column.cast(pa.string()), form, "s"), ".", None)
     if not is_text(column) or np.isfinite(numbers).mean() > 0.5:
         return np.tile(numbers if numbers.shape[1] == 1 else numbers[:, :1] * np.nan, 2), False
     # The parser is slow, so it reads each distinct hour once, and the minutes are added after.
@@ -58,6 +87,8 @@ def readings(column: Column, decimal: str, day_first: bool | None) -> tuple[np.n
 
 
 def _seconds(text: str, day_first: bool) -> float:
+    if elapsed := _ELAPSED.fullmatch(text):
+        return UNSTATED_DAY + 86_400 * int(elapsed[1] or 0) + 3600 * int(elapsed[2])
     leading = _DAY_OR_MONTH.match(text)
     try:
         moment = parser.parse(

@@ -3,6 +3,8 @@
 What gives one away is a gap. An honest heavy tail, such as spending, thins out gradually.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tf_offrl.data import arrays
@@ -49,36 +51,52 @@ def rows_of(series: Series, role: str, is_used: np.ndarray) -> np.ndarray:
 
 def _find(values: np.ndarray, centre: float, role: str) -> np.ndarray:
     """A wild value is also of another size than the usual ones, unlike a set point's small step."""
+    if _are_codes(centre) and centre != 999:  # A sensor that was out for most of the log.
+        if (_CODE_GAP * abs(values[values != centre].astype(float)) < abs(centre)).all():
+            return np.flatnonzero(values == centre)
     distances = np.abs(values.astype(float) - centre)
     ranked = -np.sort(-distances[distances > 0])  # The furthest first.
     gaps = ranked / np.append(ranked[1:], np.inf)
     gaps[-1] = np.inf  # Nothing but the centre lies within the last.
     for last in np.flatnonzero(gaps[: int(_CODE_SHARE * len(values))] > _CODE_GAP)[::-1]:
         rows = np.flatnonzero(distances >= ranked[last])
-        if ranked[last] > 0.9 * abs(centre) and _is_wild(
-            values[rows], gaps[last], ranked[last + 1 :], len(values), role
-        ):
+        is_far, rest = ranked[last] > 0.9 * abs(centre), ranked[last + 1 :]
+        if is_far and _is_wild(values[rows], gaps[last], rest, centre, len(values), role):
             return rows
     return np.zeros(0, int)
 
 
-def _is_wild(group: np.ndarray, gap: float, rest: np.ndarray, n_rows: int, role: str) -> bool:
+def _are_codes(values: Any) -> bool:
+    return bool(np.isin(np.abs(np.float32(values)), np.array(_CODES, np.float32)).all())
+
+
+def _is_wild(
+    group: np.ndarray, gap: float, rest: np.ndarray, centre: float, n_rows: int, role: str
+) -> bool:
     """`rest` has the other values' distances from the centre, the furthest first."""
-    are_codes = np.isin(np.abs(group.astype(np.float32)), np.array(_CODES, np.float32)).all()
-    if are_codes or not len(rest):  # A column that is otherwise constant has no scale to go by.
-        return bool(are_codes or np.abs(group).min() > 1e30)
-    if role == "action" and len(np.unique(rest)) < _TAIL and (rest == (2 * rest).round() / 2).all():
+    kinds, is_graded = np.unique(group).astype(float), len(np.unique(rest)) >= _TAIL
+    if _are_codes(group):  # Among a few prices, 999 is one more.
+        is_price = kinds.tolist() == [999] and (role == "reward" or gap < _RARE_GAP)
+        return is_graded or not is_price
+    if not len(rest):  # A column that is otherwise constant has no scale to go by.
+        return bool(abs(kinds).min() > 1e30)
+    if role == "action" and not is_graded and (rest == (2 * rest).round() / 2).all():
         return False  # A few whole numbers are choices, whose sizes mean nothing.
     # Hill's estimate: in a power-law tail, the k-th gap's logarithm has a mean of this over k.
     tail = np.log(rest[: _TAIL + 1])
     heaviness = np.mean(tail[:-1] - tail[-1]) if len(tail) > 1 else 0
     if len(group) * np.log(gap) < _UNLIKELY * heaviness:
         return False
+    # What lies among the rounding errors of 0 is 0, as a force is between contacts.
+    if len(kinds) > _FEW and abs(centre) < rest[0] < 1e-3 and abs(kinds).max() < _VAST_GAP:
+        return False
     if gap > _VAST_GAP and len(group) <= max(_FEW, _VAST_SHARE * n_rows):
         return True
-    if role == "reward" and (
-        gap < _REWARD_GAP or all(float(f"{v:.2g}") == v for v in np.unique(group))
-    ):
-        return False
+    if role == "reward":  # A round bonus may come on top of the usual reward.
+        is_round = (abs(v - float(f"{v:.2g}")) <= abs(centre) + rest[0] for v in kinds)
+        if gap < _REWARD_GAP or all(is_round):
+            return False
+    elif len(kinds) == 1 and is_graded and abs(kinds[0]) > 50 and gap > _RARE_GAP:
+        return True  # One value, far from readings that vary, is a device's own code.
     has_a_scale = len(rest) >= _TAIL or gap > _REWARD_GAP
     return bool(gap > _RARE_GAP and has_a_scale and len(group) <= max(_FEW, _RARE_SHARE * n_rows))

@@ -90,8 +90,9 @@ def test_includes_are_found_from_the_working_folder():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", ["é", "温度 ± °C/Журнал"])
-def test_files_as_editors_save_them(encoding, name):
-    Path("a.gin").write_bytes(f"Experiment.dataset = '{name}'\r\n".encode(encoding))
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_files_as_editors_save_them(encoding, name, end):
+    Path("a.gin").write_bytes(f"# Mine{end}Experiment.dataset = '{name}'{end}".encode(encoding))
     assert gin_reader.parse(["a.gin"]).dataset == name
 
 

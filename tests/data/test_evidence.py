@@ -176,3 +176,10 @@ def test_a_table_in_a_folder_is_not_passed_over(tmp_path, name):
         LOG[STEP].to_csv(tmp_path / "logs" / file)
     with pytest.raises(rl.InputError, match=f"{name} begins as log.csv does"):
         load(tmp_path / "logs")
+
+
+@pytest.mark.parametrize("clock", [{"time": TIMES}, {"step": RUN.step, "episode": 0}])
+def test_a_row_that_was_written_twice_counts_once(clock):
+    log = RUN[STEP].assign(**clock)
+    twice = log.iloc[np.sort([*range(len(log)), 7, 7, 90, len(log) - 1])]
+    assert load(twice).fingerprint == load(log).fingerprint

@@ -140,3 +140,20 @@ def test_a_history_holds_the_logged_actions_and_starts_again_with_each_episode()
     }
     seconds = tf.constant(dataset.observations[dataset.observation_starts + 1])
     close(found[dataset.starts + 1], user_policy.step([seconds], state, KEY)[0])
+
+
+def test_a_row_with_no_time_is_acted_on_in_its_place(plant):
+    log = month(1)
+    log.assign(time=log.time.mask(log.index.isin([5, 6, 40]))).to_csv("new.csv", index=False)
+    assert predict(plant, "new.csv", Path("a.csv"))["valid"] == 1
+    close(pd.read_csv("a.csv").policy_action, plant.policy()(log)[:, 0], 1e-3)
+
+
+@pytest.mark.parametrize("mask", [{"action_mask": "a|b"}, {"action_mask_a": 1, "action_mask_b": 1}])
+def test_a_row_with_no_mask_is_not_valid(mask):
+    log = month(0, 20).drop(columns="obs_mode").assign(action=["a", "b"] * 10, **mask)
+    run = rl.train(rl.BC(**TINY), log, "run", jit_compile=False)
+    log.loc[3, [*mask][-1]] = None
+    log.to_csv("new.csv", index=False)
+    predict(run, "new.csv", Path("a.csv"))
+    assert pd.read_csv("a.csv").query("not valid").step.tolist() == [3]

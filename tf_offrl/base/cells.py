@@ -65,7 +65,8 @@ def _from_text(column: pa.Array, decimal: str) -> np.ndarray:
     if decimal == ".":
         with contextlib.suppress(pa.ArrowInvalid):
             _floats(column[:1000])  # Arrow takes far longer over a column that it cannot read.
-            return _floats(pc.if_else(pc.equal(column, ""), None, column))
+            blank = pc.equal(column, "")
+            return _floats(pc.if_else(blank, None, column) if blank.true_count else column)
     encoded = column.fill_null("").dictionary_encode()  # Flags and categories have few spellings.
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
     filled = texts.filter(pc.not_equal(texts, ""))[:100]

@@ -30,4 +30,4 @@ def read(path: Path) -> str:
     text = decode(path.read_bytes())
     if "\0" in text:
         raise InputError(f"The gin file {path} is not text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -94,7 +94,7 @@ class Header:
         if found := self.matches(f"{setting}/{wanted}") or self.matches(wanted):
             return found
         raise InputError(
-            f"{self.place}: TableColumns.{setting} names {wanted!r}, but there is no one such "
+            f"{self.place}: TableColumns.{setting} names {wanted!r}, which picks out no "
             f"column. {suggestion(wanted, self.names[:200])}"
         )
 

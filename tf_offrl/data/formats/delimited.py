@@ -19,7 +19,7 @@ from tf_offrl.data.formats import grid, text
 from tf_offrl.data.table import BYTES_A_CELL, Table
 
 _SEPARATORS = "\t;|, "  # The likelier a character is inside a name, the later it comes.
-_LARGEST_BLOCK = 2**30
+_BLOCK, _LARGEST_BLOCK = 2**22, 2**30
 
 
 def read(path: Path, request: Request) -> list[Table]:
@@ -33,7 +33,7 @@ def read(path: Path, request: Request) -> list[Table]:
     n_cells = content.count(separator.encode()) if separator != " " else 0
     require_memory(2 * len(content) + BYTES_A_CELL * n_cells, f"Reading {path}", text.REMEDY)
     start = len("".join(head[:index]).encode())
-    columns, numbers = _parse(pa.py_buffer(content)[start:], separator, width, index + 1, path)
+    columns, numbers = _parse(content[start:], separator, width, index + 1, path)
     n_above = sum(bool(line.strip()) for line in head[:index])
     return [grid.to_table(str(path), columns, numbers, request.settings, n_above, separator)]
 
@@ -63,7 +63,7 @@ def _split(lines: Iterable[str], separator: str) -> "csv._reader":  # type: igno
 
 
 def _parse(
-    content: pa.Buffer, separator: str, width: int, first_line: int, path: Path
+    content: bytes, separator: str, width: int, first_line: int, path: Path
 ) -> tuple[list[pa.Array], np.ndarray]:
     """Each column's cells, and each row's line. Arrow hands back the rows of another width."""
     odd: dict[int, str] = {}
@@ -72,7 +72,9 @@ def _parse(
         odd[row.number - 1] = row.text
         return "skip"
 
-    names, block_size = list(map(str, range(width))), min(len(content) + 1, _LARGEST_BLOCK)
+    # Small blocks are faster, but a row must fit in one, and a stray quote makes a row of the rest.
+    names, has_quotes = list(map(str, range(width))), content.rfind(b'"') > content.find(b"\n")
+    block_size = min(len(content) + 1, _LARGEST_BLOCK if has_quotes else _BLOCK)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(content),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=block_size, column_names=names),
@@ -91,7 +93,7 @@ def _parse(
         order = np.argsort(np.argsort(is_odd, kind="stable"))
         extra = grid.columns_of(repaired, width)
         columns = [pa.concat_arrays(pair).take(order) for pair in zip(columns, extra, strict=True)]
-    broken = [column for column in columns if _has(column, b"\n")]
+    broken = [column for column in columns if has_quotes and _has(column, b"\n")]
     n_inner = sum((np.asarray(pc.count_substring(column, "\n")) for column in broken), 0 * is_odd)
     lines = first_line + np.arange(len(is_odd)) + np.cumsum(n_inner) - n_inner
     for row, column in itertools.product(np.flatnonzero(n_inner), broken):

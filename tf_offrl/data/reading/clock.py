@@ -79,6 +79,8 @@ def read(log: Log, role: str) -> Clock | None:
     if len(rows := np.flatnonzero(blank[1:])):
         times = times.copy()
         times[rows + 1] = np.nextafter(times[rows], np.inf)
+    if log.request.to_act_on:
+        times = np.column_stack([_between_neighbours(time, series.absent) for time in times.T])
     unread = ~np.isfinite(times)
     if unread.any(axis=0).all():
         never = unread.all(axis=1)
@@ -88,6 +90,16 @@ def read(log: Log, role: str) -> Clock | None:
     times = _likelier_first(log, times)
     are_dates = role in log.dated
     return Clock(times, are_dates, 1.0 if are_dates else _unit(log, times[:, 0], role))
+
+
+def _between_neighbours(time: np.ndarray, absent: np.ndarray) -> np.ndarray:
+    """A row with no time keeps its place, if the rows on either side of it are in order."""
+    if len(known := np.flatnonzero(~absent)) in (0, len(time)):
+        return time
+    rows = np.arange(len(time))
+    rises = np.concatenate([[False], np.diff(time[known]) > 0, [False]])
+    guessed = np.interp(rows, known, time[known])
+    return np.where(rises[np.searchsorted(known, rows)], guessed, time)
 
 
 def stamps(log: Log) -> np.ndarray | None:

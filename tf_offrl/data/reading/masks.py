@@ -30,6 +30,8 @@ def read(log: Log, actions: Actions) -> dict[str, np.ndarray]:
     allowed, *stored = read_cells(log, actions, masks)
     if stored and stored[0].shape != allowed.shape:
         raise InputError(f"{log.title}: action_mask and next_action_mask differ in width.")
+    if log.request.to_act_on:  # A row whose mask allows nothing is not valid, as in an export.
+        allowed[np.any([s.absent for s in masks["action_mask"]], axis=0) & ~log.final] = False
     following = np.roll(allowed, -1, axis=0)
     following[log.last] = stored[0][log.last] if stored else True
     return dict(zip(MASKS, (allowed, following), strict=True))
@@ -49,6 +51,8 @@ def check(
             f"{log.place(0)}: the action mask has {allowed.shape[1]} entries, but needs one for "
             f"each choice, and the actions are {layout.describe()}. {_REMEDY}"
         )
+    if log.request.to_act_on:
+        return
     taken = np.searchsorted(layout.values, taken)
     if len(forbidden := np.flatnonzero(~allowed[np.arange(len(taken)), taken])):
         raise InputError(
@@ -66,7 +70,7 @@ def check(
 
 def _is_moot(log: Log, role: str) -> np.ndarray:
     """Where no action was taken, a blank mask says nothing."""
-    return log.final if role == "action_mask" else log.last
+    return (log.final if role == "action_mask" else log.last) | log.request.to_act_on
 
 
 def _from_flags(log: Log, actions: Actions, masks: dict[str, list[Series]]) -> list[np.ndarray]:

@@ -36,6 +36,7 @@ def put_in_order(log: Log) -> bool:
         log.last[:-1] |= log.flag("episode_start")[1:]
     if log.settings.one_step or log.stated.is_complete or not (orders_rows or log.files[-1] > 0):
         return False
+    _drop_repeats(log)
     keys, has_ids = _keys(log), "episode" in log.parts
     clock = clocks.read(log, "step") or clocks.read(log, "time")
     rows, sessions = np.argsort(keys, kind="stable"), np.zeros(len(log), int)
@@ -80,6 +81,24 @@ def put_in_order(log: Log) -> bool:
         log.notes.append("Every episode has one row, so each was read as a one-step decision.")
         log.settings = dataclasses.replace(log.settings, one_step=True)
     return bool(cuts.sum() > n_seams)
+
+
+def _drop_repeats(log: Log) -> None:
+    """A logger that tries again writes a row twice. On a coarse clock, many rows share a time."""
+    role = "time" if "time" in log.parts else "step"
+    if role not in log.parts or not log.allows("repeats") or log.request.to_act_on:
+        return
+    rows = np.flatnonzero((np.diff(log.parts[role][0].rows, axis=0) == 0).any(axis=1))
+    rows = rows[log.same_id("episode", "stream")[rows]]
+    if "episode" not in log.parts:  # Episodes of one step may well be alike.
+        rows = rows[~log.flagged_ends()[rows]]
+    n_ties = len(rows)
+    for series in (s for group in log.parts.values() for s in group if n_ties):
+        now, later = series.rows[rows], series.rows[rows + 1]
+        rows = rows[((now == later) | (now != now) & (later != later)).all(axis=1)]
+    if 2 * len(rows) > n_ties:
+        log.repaired("repeats", f"Rows that were written twice count once: {log.places(rows + 1)}.")
+        log.take(np.delete(np.arange(len(log)), rows))
 
 
 def _restarts(log: Log, time: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ from benchmarks.testbed import tasks
 from tf_offrl.data import arrays
 
 TARGET, EVERY, PATIENCE = 90, 5000, 10
+LIKE_THE_PEER = ("max_shift=None", "n_step=3", "train_steps=60000")  # d3rlpy has no max_shift.
 _THREADS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 
 
@@ -94,6 +95,7 @@ def compare(folder: Path, seed: int, peer: str) -> None:
 
     flags = ["--gin_file=gin_configs/tasks/locomotion/rebrac.gin", f"--dataset={task.dataset}"]
     flags += [f"--seed={seed}", f"--root_dir={folder / 'ours'}", "--n_eval_episodes=0"]
+    flags += [f"--gin_bindings=ReBRAC.{binding}" for binding in LIKE_THE_PEER]
     ours = race(
         [sys.executable, "run/train_offline.py", *flags],
         lambda step: folder / f"ours/checkpoints/ckpt-{step}.index",

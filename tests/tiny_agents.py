@@ -191,6 +191,9 @@ VARIANTS = {
         target_fractions="next",
         flip_crossed_slopes=True,
     ),
+    "rebrac_max_shift": _variant(
+        "rebrac", ["actor clone critics target_actor target_critics"], max_shift=1.5
+    ),
     "qgpo_residual": _variant(
         "qgpo",
         ["behavior", "critics q_spread support_variance target_critics", "guidance"],

@@ -1,6 +1,7 @@
 import dataclasses
 import math
 
+import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -60,6 +61,35 @@ def test_actor_loss_with_scaled_q(settings, chosen, expected, slope):
         loss, _ = agent.actor_loss(BATCH, q_scale=f32(20))
     close(loss, expected)
     close(tf.convert_to_tensor(tape.gradient(loss, q)), [slope, slope])
+
+
+@pytest.mark.learning
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "noise"), [(1, 0.2), (8, 0.05)])
+def test_rebrac_shifts_by_as_much_of_the_noise_whatever_the_action(size, noise):
+    actions = np.random.default_rng(0).normal(0, noise, (4000, size))
+    bounds = gymnasium.spaces.Box(-1, 1, (size,))
+    dataset = bandit(actions, 1 + actions.sum(axis=1), action_space=bounds)
+    chosen = {"actor_layers": (16,), "critic_layers": (16,), "batch_size": 256}
+    settings = rl.ReBRAC(train_steps=12_000, max_shift=1.5, cosine_decay=True, **chosen)
+    action = set_up(settings, dataset).train().agent.actor(tf.zeros([1, 1])).numpy()
+    assert action.sum() > 0 and np.linalg.norm(action) == pytest.approx(1.5 * noise, rel=0.2)
+
+
+@pytest.mark.parametrize(("mean", "shift", "rises"), [(0.1, 1.0, False), (0.2, 2.0, True)])
+def test_rebrac_raises_its_weight_only_beyond_the_greatest_shift(mean, shift, rises):
+    agent = build(rl.ReBRAC, max_shift=1.5)
+    set_all(agent.clone.mlp, 0)
+    agent.actor.mlp.last.bias.assign(np.arctanh([mean, 0.0]))
+    metrics = agent.update_beta(make_batch([[0.1, -0.1], [-0.1, 0.1]]))  # Noise of 0.1.
+    close(metrics["shift"], shift)
+    assert (metrics["beta_actor"] > 1.001 * agent.settings.beta_actor) == rises
+    assert metrics["beta_actor"] >= agent.settings.beta_actor
+
+
+def test_rebrac_cannot_raise_a_weight_of_zero():
+    with pytest.raises(rl.InputError, match="must exceed 0"):
+        rl.ReBRAC(max_shift=1.0, beta_actor=0.0)
 
 
 @pytest.mark.parametrize(

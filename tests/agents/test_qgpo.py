@@ -177,6 +177,23 @@ def test_a_linear_critic_shifts_a_gaussian_behaviour_exactly(policy, max_shift, 
     close(agent.policies()[policy].act(tf.zeros((1, 1)), {}, KEY, scale=f32(1))[0], mean, 0.006)
 
 
+class LinearTiltEnergy:
+    """The exact energy of that behaviour under beta Q = 6 a."""
+
+    encoder = staticmethod(lambda observation: observation)
+
+    def on_features(self, noisy, features, times):
+        signal, noise = vp_diffusion.schedule(times[:, None])
+        return 6 * noisy[..., 0] * 0.04 * signal / (0.04 * signal**2 + noise**2)
+
+
+@pytest.mark.parametrize(("most", "mean"), [(None, 0.04 * 6), (2.0, 0.04 * 6), (0.5, 0.5 * 0.2)])
+def test_an_energy_shifts_a_gaussian_behaviour_by_at_most_its_limit(most, mean):
+    agent = build(solver_evaluations=30, time_power=2, sampling_noise=0, max_energy_shift=most)
+    agent.behavior, agent.guidance = GaussianBehavior(), LinearTiltEnergy()
+    close(agent.policies()["guided"].act(tf.zeros((1, 1)), {}, KEY, scale=f32(1))[0], mean, 0.006)
+
+
 def test_a_label_changes_the_number_of_solver_evaluations():
     def act(label, **chosen):
         agent = build(**chosen)

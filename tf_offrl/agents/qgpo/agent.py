@@ -86,7 +86,10 @@ class QGPOAgent(CriticAgent):
                 guided,
                 parameters=defaults,
                 evaluated=sweep,
-                acting_settings=[*sampling, *["max_shift"] * self.is_residual],
+                acting_settings=[
+                    *sampling,
+                    "max_shift" if self.is_residual else "max_energy_shift",
+                ],
             ),
             "critic_gradient": Policy.stateless(
                 critic_gradient,
@@ -130,11 +133,15 @@ class QGPOAgent(CriticAgent):
 
     def _energy_guide(self, observation: tf.Tensor, scale: tf.Tensor) -> Guide:
         """The paper's: scale grad f(x, s, t)."""
-        features = self.guidance.encoder(observation)
+        features, most = self.guidance.encoder(observation), self.settings.max_energy_shift
 
         def guide(noisy: tf.Tensor, clean: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
             times = tf.fill(shape_of(noisy)[:1], time)
-            return scale * _slope(lambda x: self.guidance.on_features(x, features, times), noisy)
+            pull = scale * _slope(lambda x: self.guidance.on_features(x, features, times), noisy)
+            if most is None:
+                return pull
+            rate = self._clarity(time) / vp_diffusion.schedule(time)[0]
+            return rate * self._limited(pull / rate, most)
 
         return guide
 
@@ -144,20 +151,28 @@ class QGPOAgent(CriticAgent):
         For a Gaussian behaviour and a linear Q this is exact, and shifts the mean by
         variance scale beta grad Q.
         """
-        variance, most = self._action_variance(), self.settings.max_shift
+        most = self.settings.max_shift
 
         def guide(noisy: tf.Tensor, clean: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
-            signal, noise = vp_diffusion.schedule(time)
-            clarity = variance / (variance + tf.square(noise / signal))
+            clarity = self._clarity(time)
             clarities = tf.fill(shape_of(noisy)[:1], clarity) if learned else None
             tilt = functools.partial(self._tilt, observation, clarity=clarities)
             pull = scale * _slope(tilt, tf.clip_by_value(clean, -1.0, 1.0))
             if most is not None:
-                shift = tf.sqrt(variance * tf.reduce_sum(tf.square(pull), -1, keepdims=True))
-                pull *= most / tf.maximum(shift, most)
-            return clarity / signal * pull
+                pull = self._limited(pull, most)
+            return clarity / vp_diffusion.schedule(time)[0] * pull
 
         return guide
+
+    def _clarity(self, time: tf.Tensor) -> tf.Tensor:
+        """The share of a noisy action's variance that is the action's own."""
+        variance, (signal, noise) = self._action_variance(), vp_diffusion.schedule(time)
+        return variance / (variance + tf.square(noise / signal))
+
+    def _limited(self, pull: tf.Tensor, most: float) -> tf.Tensor:
+        """Shortens a gradient at clean actions until it moves them by at most `most` spreads."""
+        squared = self._action_variance() * tf.reduce_sum(tf.square(pull), -1, keepdims=True)
+        return pull * (most / tf.maximum(tf.sqrt(squared), most))
 
     def _tilt(
         self, observation: tf.Tensor, actions: tf.Tensor, clarity: tf.Tensor | None = None
@@ -245,10 +260,7 @@ class QGPOAgent(CriticAgent):
         return time, noise, signal_scale * actions + noise_scale * noise
 
     def _blur(self, support: tf.Tensor, key: Key) -> tuple[tf.Tensor, tf.Tensor]:
-        """Support actions as a Gaussian denoiser recovers them from noise, and each row's clarity.
-
-        The clarity is the share of a noisy action's variance that is the action's own.
-        """
+        """Support actions as a Gaussian denoiser recovers them from noise, and their clarity."""
         level_key, noise_key = key.split(2)
         level = level_key.uniform([support.shape[0], 1, 1], 0.0, _WIDEST_NOISE)
         noisy = support + level * self._action_variance() ** 0.5 * noise_key.normal(support.shape)

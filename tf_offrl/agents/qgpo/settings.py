@@ -55,10 +55,13 @@ class QGPO(CriticSettings):
         False, "Divide beta and beta_q by Q's spread over the support. Not in the paper."
     )
     action_spread: float | None = setting(
-        0.2, "The behaviour's spread, for critics to steer by; None measures it.", above=0
+        0.2, "The behaviour's spread, the unit of a shift; None measures it.", above=0
     )
     max_shift: float | None = setting(
         None, "How many action_spreads the critics may steer by. Not in the paper.", above=0
+    )
+    max_energy_shift: float | None = setting(
+        None, "How many action_spreads the energy may steer by. Not in the paper.", above=0
     )
     sampling_noise: float = fields.sampling_noise()
     guidance_scale: float = fields.guidance_scale(1.0)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support import close, toy_dataset
 from tf_offrl import Dataset, InputError
-from tf_offrl.data import arrays
+from tf_offrl.data import arrays, holdout
 from tf_offrl.data.summary import find_warnings
 from tf_offrl.plots.dataset import draw_dataset
 
@@ -108,3 +108,14 @@ def test_the_plot_survives_values_that_differ_only_by_rounding(tmp_path):
     dataset = dataclasses.replace(toy_dataset(), returns=np.array([0.3, 0.1 + 0.2] * 2))
     draw_dataset(tmp_path / "data.png", dataset)
     assert (tmp_path / "data.png").stat().st_size > 10_000
+
+
+def test_the_order_of_arrays_in_memory_changes_nothing():
+    rng = np.random.default_rng(0)
+    given = rng.random((60, 3), "f4"), rng.random((60, 2), "f4"), rng.random(60)
+    by_row, by_column = (
+        Dataset.from_arrays(*map(order, given), np.arange(60) % 6 == 5)
+        for order in (np.ascontiguousarray, np.asfortranarray)
+    )
+    assert by_row.fingerprint == by_column.fingerprint
+    assert len({holdout.split(each, 0.3)[1].fingerprint for each in (by_row, by_column)}) == 1

@@ -147,10 +147,11 @@ class Dataset:
         counted = np.ones(len(self.observations), bool)
         counted[(self.observation_starts + self.lengths)[self.terminated]] = False
         for block in arrays.blocks(len(counted), self.observation_layout.size):
-            digest.update(self.observations[block][counted[block]] + 0)  # + 0 makes -0.0 plain.
+            rows = self.observations[block][counted[block]]
+            digest.update((rows + 0).tobytes())  # + 0 makes -0.0 plain.
         for array in (self.actions, self.rewards):
             for block in arrays.blocks(len(array), array[0].size):
-                digest.update(array[block] + 0)
+                digest.update((array[block] + 0).tobytes())
         digest.update(self.lengths.astype("<i8"))
         digest.update(self.terminated.astype(np.uint8))
         if "action_mask" in self.extras:  # Propensities serve only to judge a policy.

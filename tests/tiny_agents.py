@@ -224,12 +224,9 @@ VARIANTS = {
 }
 
 
-# The default run puts the headline agents, and one of each other family, through the contract.
-_ONE_OF_EACH = (
-    *("bc", "td3_bc", "discrete_bcq", "gcbc"),
-    *("brac_dual", "brac_primal", "bear", "fqf", "qgpo", "diffuser_goal"),
-)
-SLOW = tuple(name for name in CASES | VARIANTS if name not in _ONE_OF_EACH)
+# The default run has time to put only the headline agents and the clone through the contract.
+_BY_DEFAULT = ("bc", "brac_dual", "brac_primal", "bear", "fqf", "qgpo", "diffuser_goal")
+SLOW = tuple(name for name in CASES | VARIANTS if name not in _BY_DEFAULT)
 
 
 def case(name):

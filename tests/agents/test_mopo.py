@@ -26,7 +26,7 @@ def test_imagined_rewards_pay_the_largest_noise_and_nothing_counts_after_an_endi
     def step(observation, action, member, key):
         followed.extend(member.numpy())
         ending = f32([1] + [0] * 39)
-        return Step(observation + 1, tf.ones([40]), ending, None, None, Prediction(std, std))
+        return Step(observation + 1, tf.ones([40]), ending, None, Prediction(std, std))
 
     agent.best_dynamics.step = step
     batch = make_batch([[0.0, 0.0]] * 40)

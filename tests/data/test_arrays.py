@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support import close, toy_dataset
 from tf_offrl import Dataset, InputError
-from tf_offrl.data import arrays, holdout
+from tf_offrl.base import files
+from tf_offrl.data import arrays, holdout, snapshot
 from tf_offrl.data.summary import find_warnings
 from tf_offrl.plots.dataset import draw_dataset
 
@@ -119,3 +120,12 @@ def test_the_order_of_arrays_in_memory_changes_nothing():
     )
     assert by_row.fingerprint == by_column.fingerprint
     assert len({holdout.split(each, 0.3)[1].fingerprint for each in (by_row, by_column)}) == 1
+
+
+def test_a_snapshot_is_private_and_clears_the_one_that_a_kill_left(tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_OFFRL_CACHE", str(tmp_path))
+    (left := tmp_path / "snapshots" / f"{files.SCRATCH_PREFIX}killed").mkdir(parents=True)
+    with snapshot.taken(dataset := toy_dataset()) as folder:
+        assert snapshot.read(folder).fingerprint == dataset.fingerprint
+        assert not left.exists() and not folder.parent.stat().st_mode & 0o077
+    assert not list(left.parent.iterdir())

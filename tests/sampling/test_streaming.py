@@ -73,7 +73,7 @@ def test_data_larger_than_memory_goes_to_the_cache_unchanged(log, monkeypatch, m
     for n_steps, on_disk in ((200, False), (1500, True)):
         assert mapped.subsample(n_steps).on_disk == on_disk
         assert mapped.subsample(n_steps).fingerprint == held.subsample(n_steps).fingerprint
-    assert {path.name for path in cache.folder().iterdir()} <= {"xla"}
+    assert {path.name for path in cache.folder().iterdir()} <= {"xla", "snapshots"}
 
 
 def test_a_run_may_resume_with_less_memory_than_it_began_with(log, monkeypatch, tmp_path):

@@ -41,7 +41,7 @@ def staged(folder: Path, last: str = "") -> Iterator[Path]:
     They replace files of the same names, and nothing else. The file named `last`, which marks the
     rest as whole, moves last.
     """
-    with _scratch_in(folder) as scratch:
+    with scratch_in(folder) as scratch:
         yield scratch
         _flush_all(scratch)
         _move_into(folder, scratch, last)
@@ -114,7 +114,7 @@ class Manifest:
         """
         folder = self.path.parent
         is_new = not folder.exists()
-        with _scratch_in(folder.parent if is_new else folder) as scratch:
+        with scratch_in(folder.parent if is_new else folder) as scratch:
             (new := scratch / "output").mkdir()
             yield new
             content["files"] = {name: digest(new / name) for name in names_within(new)}
@@ -136,7 +136,7 @@ class Manifest:
 
 
 @contextlib.contextmanager
-def _scratch_in(folder: Path) -> Iterator[Path]:
+def scratch_in(folder: Path) -> Iterator[Path]:
     """Its lock, which the operating system holds, tells other processes that it is in use."""
     folder.mkdir(parents=True, exist_ok=True)
     remove_scratch(folder)

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import pickle
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,9 +15,7 @@ from tf_offrl.data.dataset import Dataset
 @contextlib.contextmanager
 def taken(dataset: Dataset) -> Iterator[Path]:
     """A folder that only this user can write, since `read` trusts what is in it."""
-    files.cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="snapshot-", dir=files.cache_folder()) as name:
-        folder = Path(name)
+    with files.scratch_in(files.cache_folder() / "snapshots") as folder:  # Clears what a kill left.
         buffers: list[pickle.PickleBuffer] = []
         (folder / "dataset").write_bytes(pickle.dumps(dataset, 5, buffer_callback=buffers.append))
         for index, buffer in enumerate(buffers):

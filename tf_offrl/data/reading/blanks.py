@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from tf_offrl.base.errors import InputError, listed
+from tf_offrl.core import formulas
 from tf_offrl.core.features import as_numbers, category
 from tf_offrl.data.columns import HOLD
-from tf_offrl.data.reading import formula, wild
+from tf_offrl.data.reading import wild
 from tf_offrl.data.reading.cells import FLAGS
 from tf_offrl.data.reading.log import Log
 from tf_offrl.data.reading.series import Series
@@ -184,8 +185,8 @@ def mark_bad_cells(log: Log) -> dict[str, np.ndarray]:
     marks = {UNREAD_INPUTS: inputs}
     marks |= {UNREAD_ACTION: _any_absent(log, "action"), UNREAD_REWARD: _any_absent(log, "reward")}
     text = log.settings.reward_formula or "0"
-    for name, offset in formula.references(text):
-        series = log.parts["formula"][formula.names_in(text).index(name)]
+    for name, offset in formulas.references(text):
+        series = log.parts["formula"][formulas.names_in(text).index(name)]
         rows = np.arange(len(log)) + offset * ~(log.last if offset > 0 else log.first)
         marks[UNREAD_REWARD] = marks[UNREAD_REWARD] | series.absent[rows]
     if "next_observation" in log.parts:  # A cell with no value must not look like a jump.

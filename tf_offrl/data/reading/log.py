@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
+from tf_offrl.core import formulas
 from tf_offrl.core.features import loose
 from tf_offrl.data import arrays, roles
 from tf_offrl.data.columns import Request
-from tf_offrl.data.reading import formula, times
+from tf_offrl.data.reading import times
 from tf_offrl.data.reading.cells import FLAGS, Cells, Parts, as_text, key, mapped
 from tf_offrl.data.reading.series import Series
 from tf_offrl.data.table import Opener, Table, blaming
@@ -209,7 +210,7 @@ def _roles_of(table: Table, request: Request, first: roles.Roles | None) -> role
     found.pop("formula", None)
     if settings.reward_formula:
         header = roles.Header(table.names, table.title)
-        names = formula.names_in(settings.reward_formula)
+        names = formulas.names_in(settings.reward_formula)
         found["formula"] = [header.require(name, "reward_formula")[0] for name in names]
     is_open = settings.time is None and not request.earlier.is_final
     if is_open and not {"time", "step"} & {*found, *table.stated.roles}:

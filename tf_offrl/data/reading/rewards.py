@@ -3,16 +3,16 @@
 import numpy as np
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.data.reading import formula
+from tf_offrl.core import formulas
 from tf_offrl.data.reading.log import Log
 
 
 def by_formula(log: Log, text: str) -> np.ndarray:
-    columns = dict(zip(formula.names_in(text), log.parts["formula"], strict=True))
+    columns = dict(zip(formulas.names_in(text), log.parts["formula"], strict=True))
     now, later = log.parts["observation"], log.parts.get("next_observation", [])
     stored = {a.name: b for a, b in zip(now, later, strict=True)} if len(now) == len(later) else {}
     unstored = {name for name, series in columns.items() if series.name not in stored}
-    shifts = {by for name, by in formula.references(text) if by < 0 or (by and name in unstored)}
+    shifts = {by for name, by in formulas.references(text) if by < 0 or (by and name in unstored)}
     if shifts and log.settings.one_step:
         raise InputError("With TableColumns.one_step, a formula has no next or previous row.")
     if 1 in shifts:
@@ -27,7 +27,7 @@ def by_formula(log: Log, text: str) -> np.ndarray:
         values = series.rows[np.arange(len(log)) + moves]
         return values.reshape(-1) if values.size == len(values) else values
 
-    found = formula.evaluate(text, lookup)
+    found = formulas.evaluate(text, lookup)
     if found.shape not in ((), (len(log),)):
         raise InputError(
             "TableColumns.reward_formula must give one number a row. Take an entry of a list by "

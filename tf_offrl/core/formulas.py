@@ -1,9 +1,10 @@
-"""A reward computed from columns. The evaluator knows numbers, and nothing else of Python."""
+"""Rewards and limits computed from columns. The evaluator knows numbers, and no other Python."""
 
 import ast
+import dataclasses
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from tf_offrl.base.errors import InputError, first_line
 from tf_offrl.core.features import category
 
 # From a column's name, and 1 for the next row, -1 for the one before or else 0, to its values.
-Lookup = Callable[[str, int], np.ndarray]
+Lookup = Callable[[str, int], Any]
 
-_UNARY = "abs sqrt exp log log10 log1p tanh sin cos sign floor ceil round square"
+REWARD_FORMULA = "TableColumns.reward_formula"
+
+UNARY = "abs sqrt exp log log10 log1p tanh sin cos sign floor ceil round square"
 _LONGEST = 5_000
 _OFFSETS = {"next": 1, "prev": -1}
+_TIE = 1e-12  # Keeps a margin off 0 where two sides are equal, so that its sign still decides.
 _QUOTED = re.compile(r"`([^`]+)`")
 
 
@@ -42,7 +46,7 @@ def _equal(left: Any, right: Any) -> np.ndarray:
 
 
 _FUNCTIONS = {
-    **{name: _numeric(getattr(np, name), 1) for name in _UNARY.split()},
+    **{name: _numeric(getattr(np, name), 1) for name in UNARY.split()},
     **dict.fromkeys(("min", "minimum"), _numeric(lambda *v: functools.reduce(np.minimum, v), None)),
     **dict.fromkeys(("max", "maximum"), _numeric(lambda *v: functools.reduce(np.maximum, v), None)),
     "clip": _numeric(np.clip, 3),
@@ -77,34 +81,69 @@ _SYNTAX = (
 )
 
 
-def names_in(formula: str) -> list[str]:
-    return list(dict.fromkeys(name for name, _ in references(formula)))
+@dataclasses.dataclass(frozen=True)
+class Arithmetic:
+    """What each operator and each function's name does. `entry` takes one number of a list."""
+
+    operators: Mapping[type, Callable[..., Any]]
+    functions: Mapping[str, Callable[..., Any]]
+    entry: Callable[[Any, Any], Any]
 
 
-def references(formula: str) -> list[tuple[str, int]]:
-    return list(_parse(formula)[1].values())
-
-
-def evaluate(formula: str, lookup: Lookup) -> np.ndarray:
-    tree, columns = _parse(formula)
-    values = {key: lookup(*reference) for key, reference in columns.items()}
-    functions = _FUNCTIONS | {"_and": _OPERATORS[ast.And], "_or": _OPERATORS[ast.Or]}
-    functions["_entry"] = lambda rows, index: rows.reshape(len(rows), -1)[:, int(index)]
-    evaluator = simpleeval.SimpleEval(_OPERATORS, functions, values, allowed_attrs={})
-    try:
-        with np.errstate(all="ignore"):
-            return np.asarray(evaluator.eval(formula, tree), float)
-    except (simpleeval.InvalidExpression, *_MISTAKES) as error:
-        raise _refusal(formula, first_line(error)) from error
-
-
+_NUMPY = Arithmetic(_OPERATORS, _FUNCTIONS, lambda rows, i: rows.reshape(len(rows), -1)[:, int(i)])
 _MISTAKES = (TypeError, ValueError, IndexError, AttributeError, ArithmeticError, RecursionError)
 
 
-def _parse(formula: str) -> tuple[ast.AST, dict[str, tuple[str, int]]]:
+def names_in(formula: str, setting: str = REWARD_FORMULA) -> list[str]:
+    return list(dict.fromkeys(name for name, _ in references(formula, setting)))
+
+
+def references(formula: str, setting: str = REWARD_FORMULA) -> list[tuple[str, int]]:
+    return list(_parse(formula, setting)[1].values())
+
+
+def evaluate(
+    formula: str, lookup: Lookup, setting: str = REWARD_FORMULA, *, as_margin: bool = False
+) -> np.ndarray:
+    """A condition's margin is how far it is from changing, and is positive where it is true."""
+    with np.errstate(all="ignore"):
+        return np.asarray(compute(formula, lookup, _NUMPY, setting, as_margin=as_margin), float)
+
+
+def compute(
+    formula: str, lookup: Lookup, arithmetic: Arithmetic, setting: str, *, as_margin: bool
+) -> Any:
+    tree, columns = _parse(formula, setting)
+    values = {key: lookup(*reference) for key, reference in columns.items()}
+    operators = arithmetic.operators
+    own = {"_and": operators[ast.And], "_or": operators[ast.Or], "_entry": arithmetic.entry}
+    functions = {**arithmetic.functions, **own}
+    evaluator = simpleeval.SimpleEval(operators, functions, values, allowed_attrs={})
+    try:
+        return evaluator.eval(formula, _margin(tree) if as_margin else tree)
+    except (simpleeval.InvalidExpression, *_MISTAKES) as error:
+        raise _refusal(formula, setting, first_line(error)) from error
+
+
+def _margin(node: Any) -> ast.expr:
+    """a > b becomes a - b, "and" the least of its parts, and "or" the most."""
+    kind = node.func.id if isinstance(node, ast.Call) else type(getattr(node, "op", None))  # type: ignore[attr-defined]
+    if kind in ("_and", "_or", ast.BitAnd, ast.BitOr):
+        parts = node.args if isinstance(node, ast.Call) else (node.left, node.right)
+        return _call("min" if kind in ("_and", ast.BitAnd) else "max", *map(_margin, parts))
+    if kind in (ast.Not, ast.Invert):
+        return ast.UnaryOp(ast.USub(), _margin(node.operand))
+    if kind in (ast.Gt, ast.GtE, ast.Lt, ast.LtE):
+        sides = (node.left, node.right) if kind in (ast.Gt, ast.GtE) else (node.right, node.left)
+        tie = ast.Constant(_TIE if kind in (ast.GtE, ast.LtE) else -_TIE)
+        return ast.BinOp(ast.BinOp(sides[0], ast.Sub(), sides[1]), ast.Add(), tie)
+    return _call("where", node, ast.Constant(1), ast.Constant(-1))
+
+
+def _parse(formula: str, setting: str) -> tuple[ast.AST, dict[str, tuple[str, int]]]:
     """The expression over whole columns, and the column and offset that each name stands for."""
     if len(formula) > _LONGEST:
-        raise _refusal(formula, f"it is longer than {_LONGEST:,} characters")
+        raise _refusal(formula, setting, f"it is longer than {_LONGEST:,} characters")
     quoted = {name: f"quoted_{index}_" for index, name in enumerate(_QUOTED.findall(formula))}
     rewriter = _ForColumns({key: name for name, key in quoted.items()})
     try:
@@ -112,11 +151,12 @@ def _parse(formula: str) -> tuple[ast.AST, dict[str, tuple[str, int]]]:
         tree = ast.parse(text.strip(), mode="eval").body
         for node in ast.walk(tree):
             if not isinstance(node, _SYNTAX):
-                hint = ". A power is written **" * isinstance(node, ast.BitXor)
+                hint = ". A power is written **" if isinstance(node, ast.BitXor) else ""
                 raise SyntaxError(f"{type(node).__name__} is not arithmetic{hint}")
         return rewriter.visit(tree), rewriter.columns
     except (SyntaxError, MemoryError, *_MISTAKES) as error:
-        raise _refusal(formula, getattr(error, "msg", None) or first_line(error)) from error
+        reason = getattr(error, "msg", None) or first_line(error)
+        raise _refusal(formula, setting, reason) from error
 
 
 class _ForColumns(ast.NodeTransformer):
@@ -168,5 +208,5 @@ def _call(name: str, *arguments: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(name), list(arguments), [])
 
 
-def _refusal(formula: str, reason: str) -> InputError:
-    return InputError(f"TableColumns.reward_formula={formula[:200]!r} cannot be used: {reason}.")
+def _refusal(formula: str, setting: str, reason: str) -> InputError:
+    return InputError(f"{setting}={formula[:200]!r} cannot be used: {reason}.")

@@ -198,6 +198,10 @@ class ActionLayout:
 
     Several switches are one choice. `switches` holds the positions of each, and `values` numbers
     their combinations, with the last switch changing fastest. Datasets store that number.
+
+    A mixed action is a box too. `levels` holds the sorted numbers that each coordinate may take,
+    or none for an amount, and `texts` the labels that a coordinate's numbers stand for. `whole`
+    marks the amounts that stay whole numbers. Each of the three is empty if it says nothing.
     """
 
     shape: tuple[int, ...] = ()
@@ -207,6 +211,9 @@ class ActionLayout:
     labels: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     switches: tuple[tuple[int, ...], ...] = ()
+    levels: tuple[tuple[float, ...], ...] = ()
+    texts: tuple[tuple[str, ...], ...] = ()
+    whole: tuple[bool, ...] = ()
 
     @classmethod
     def from_space(cls, space: spaces.Space) -> "ActionLayout":
@@ -239,6 +246,16 @@ class ActionLayout:
         return bool(self.values)
 
     @property
+    def mixed(self) -> bool:
+        """Whether some coordinate of a box takes only certain numbers."""
+        return bool(self.levels or self.whole)
+
+    @property
+    def is_choice(self) -> np.ndarray:
+        """For each coordinate of a box."""
+        return np.array([bool(levels) for levels in self.levels or [()] * self.size])
+
+    @property
     def size(self) -> int:
         """The number of choices, or of coordinates."""
         return len(self.values) or len(self.low)
@@ -249,8 +266,13 @@ class ActionLayout:
 
     @property
     def half_width(self) -> np.ndarray:
-        """1 for a constant coordinate, so that dividing by it is safe."""
+        """1 for a constant coordinate, so that dividing by it is safe.
+
+        A choice lies in the middle of its share of [-1, 1], so a switch is at -0.5 or 0.5. At
+        the very ends, a squashed policy would saturate to reach it, and then learn no more.
+        """
         half = (np.array(self.high) - self.low) / 2
+        half *= [len(each) / (len(each) - 1) if each[1:] else 1 for each in self.levels] or 1
         return np.where(half > 0, half, 1).astype(np.float32)
 
     @property

@@ -77,12 +77,44 @@ def action_to_agent(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
 
 def action_features(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
     """An action in the agent's units, as a network's input."""
-    return tf.one_hot(action, layout.size) if layout.discrete else tf.clip_by_value(action, -1, 1)
+    if layout.discrete:
+        return tf.one_hot(action, layout.size)
+    return snap(layout, tf.clip_by_value(action, -1, 1))
+
+
+def snap(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
+    """The nearest mixed action that can be taken, in the agent's units, for any leading axes.
+
+    The gradient passes straight through (Bengio et al., arXiv 1308.3432).
+    """
+    if not layout.mixed:
+        return action
+    held = tf.stop_gradient(action)
+    taken = nearest_action(layout, layout.centre + layout.half_width * held)
+    is_free = ~(layout.is_choice | np.array(layout.whole or False))
+    return tf.where(is_free, held, (taken - layout.centre) / layout.half_width) + (action - held)
+
+
+def nearest_action(layout: ActionLayout, amounts: tf.Tensor) -> tf.Tensor:
+    """The nearest action in the box that can be taken. Both are flat, in the user's units."""
+    if layout.whole:
+        amounts = tf.where(np.array(layout.whole), tf.floor(amounts + 0.5), amounts)
+    low, high = np.array(layout.low, np.float32), np.array(layout.high, np.float32)
+    amounts = tf.minimum(tf.maximum(amounts, low), high)
+    if not layout.levels:
+        return amounts
+    most = max(2, *map(len, layout.levels))
+    table = np.array([np.pad(each or [0], (0, most), "edge")[:most] for each in layout.levels])
+    table = table.astype(np.float32)
+    is_past = amounts[..., None] > (table[:, 1:] + table[:, :-1]) / 2
+    index = tf.reduce_sum(tf.cast(is_past, tf.int32), -1) + most * np.arange(
+        layout.size, dtype="i4"
+    )
+    return tf.where(layout.is_choice, tf.gather(table.ravel(), index), amounts)
 
 
 def action_to_user(layout: ActionLayout, action: tf.Tensor) -> tf.Tensor:
     if layout.discrete:
         return tf.gather(tf.constant(layout.choices), action)
-    scaled = layout.centre + layout.half_width * action
-    low, high = np.array(layout.low, np.float32), np.array(layout.high, np.float32)
-    return tf.reshape(tf.minimum(tf.maximum(scaled, low), high), (-1, *layout.shape))
+    taken = nearest_action(layout, layout.centre + layout.half_width * action)
+    return tf.reshape(taken, (-1, *layout.shape))

@@ -100,6 +100,12 @@ setup(
         "atari": ATARI,
         "ogbench": ["ogbench>=1.2.1,<1.3"],
         "onnx": ONNX,
+        "testbed": [
+            "lettuce-greenhouse-gym==0.1.3",
+            "anesthesim==0.1.0",
+            "gym-electric-motor==3.0.3",
+            "popgym==1.0.7",
+        ],
         "rlds": ["tensorflow-datasets>=4.9"],
         "ray": RAY,
         "mlflow": MLFLOW,

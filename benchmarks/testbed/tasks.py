@@ -10,12 +10,11 @@ import gymnasium
 import numpy as np
 
 import tf_offrl
-from benchmarks.testbed import plant
 from benchmarks.testbed.icu_sepsis import Sepsis
 from tf_offrl.data.formats import minari_writer
 
 ROBOTS = {"hopper": "Hopper", "walker2d": "Walker2d", "halfcheetah": "HalfCheetah"}
-NAMES = (*ROBOTS, "pendulum", "cartpole", "heater", "plant", "icu_sepsis")
+NAMES = (*ROBOTS, "pendulum", "cartpole", "heater", "icu_sepsis")
 _EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 _N_EPISODES = 20
 
@@ -33,11 +32,6 @@ class Task:
 def make(name: str, folder: Path, dataset: str | None = None) -> Task:
     """Logs that are simulated here go in `folder`. `dataset` replaces a gymnasium task's."""
     folder.mkdir(parents=True, exist_ok=True)
-    bounds = ("Experiment.action_low = 0", "Experiment.action_high = 100")
-    if name == "plant":
-        plant.write_log(path := folder / "plant.csv")
-        own = plant.daily_return(plant.pi_controller(np.random.default_rng(0), 20))
-        return Task(str(path), own, plant.policy_return, bounds)
     if name == "heater":
         return _heater(folder / "heater.csv")
     if name == "icu_sepsis":

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tf_offrl as rl
-from benchmarks.testbed import plant
+from benchmarks.testbed import plants
 from tests.support import toy_dataset
 from tf_offrl.data import holdout
 from tf_offrl.workflows.improve import decision, ladder
@@ -35,8 +35,11 @@ def test_the_ladder_is_cut_to_the_time_and_keeps_the_users_own():
 
 
 def test_a_hidden_state_adds_a_clone_that_remembers_its_actions():
-    plant.write_log(Path("plant.csv"), n_days=10)
-    plain, remembering, *others = ladder.rungs_for(rl.load_dataset("plant.csv"), {})
+    plants.write_log(plants.Room, Path("plant.csv"), seed=0, n_steps=3000)
+    columns = rl.TableColumns(observation=plants.Room.observation, action="valve")
+    plain, remembering, *others = ladder.rungs_for(
+        rl.load_dataset("plant.csv", columns=columns), {}
+    )
     assert {rung.agent.frame_stack for rung in (plain, *others)} == {3}
     assert remembering.is_clone and remembering.agent.stack_actions
     assert remembering.agent.frame_stack == 16

@@ -18,6 +18,7 @@ _HOMES = {
     "FQE": "tf_offrl.evaluation.off_policy.settings",
     "InputError": "tf_offrl.base.errors",
     "Judging": "tf_offrl.evaluation.off_policy.settings",
+    "Limits": "tf_offrl.core.limits",
     "Online": "tf_offrl.config.experiment",
     "Run": "tf_offrl.runs.run",
     "TableColumns": "tf_offrl.data.columns",

@@ -9,10 +9,11 @@ from tf_offrl.base.settings import Settings, setting
 from tf_offrl.callbacks.callback import check_callback
 from tf_offrl.core import fields
 from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.limits import Limits
 from tf_offrl.data.columns import TableColumns
 
 MAX_SEED = 2**32 - 1
-READING_SETTINGS = ("columns", "ignore_done", "action_low", "action_high")
+READING_SETTINGS = ("columns", "ignore_done", "action_low", "action_high", "limits")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,8 +62,13 @@ class Experiment(Settings):
     deterministic: bool = setting(False, "On a GPU, give up some speed for repeatable bits.")
     checkpoints: Checkpoints = setting(Checkpoints(), "Which checkpoints to keep.")
     columns: TableColumns = setting(TableColumns(), "How to read a table.")
+    limits: Limits = setting(Limits(), "What the policy must never do, and what it may spend.")
     online: Online | None = setting(None, "How to interact, in an online run.")
     callbacks: tuple[Any, ...] = setting((), "Hear of the run. They are not stored with it.")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "limits", Limits() if self.limits is None else self.limits)
+        super().__post_init__()
 
     def check(self) -> None:
         if self.agent is not None and not isinstance(self.agent, AgentSettings):
@@ -70,6 +76,8 @@ class Experiment(Settings):
                 "The agent must be an algorithm's settings, written tf_offrl.NAME() in Python or "
                 f"@NAME() in gin, not {self.agent!r}. The names are {', '.join(AGENT_MODULES)}."
             )
+        if not isinstance(self.limits, Limits):
+            raise InputError(f"limits must be a tf_offrl.Limits(...), not {self.limits!r}.")
         if self.init_from and self.strategy == "multi_worker":
             raise InputError("Experiment.init_from is for training on one machine.")
         for callback in self.callbacks:
@@ -119,5 +127,6 @@ class Experiment(Settings):
 NESTED_SECTIONS: dict[str, type[Settings]] = {
     "checkpoints": Checkpoints,
     "columns": TableColumns,
+    "limits": Limits,
     "online": Online,
 }

@@ -43,12 +43,12 @@ def to_gin(experiment: Experiment) -> str:
 
 
 def reading_to_gin(experiment: Experiment) -> str:
-    """Only the settings that say how its data is read."""
+    """Only the settings that say how its data is read, and its limits."""
     names = [f"Experiment.{name}" for name in READING_SETTINGS]
     return "".join(
         f"{name} = {value!r}\n"
         for name, value in experiment.flat_values().items()
-        if name in names or name.startswith("TableColumns.")
+        if name in names or name.startswith(("TableColumns.", "Limits."))
     )
 
 

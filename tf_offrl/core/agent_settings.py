@@ -26,6 +26,7 @@ class AgentSettings(Settings):
     needs_rewards: ClassVar[bool] = True
     reads_rewards: ClassVar[bool] = False  # Whether its policies take `previous_reward`.
     needs_episodes: ClassVar[bool] = False  # Whether it reads `task.episodes`.
+    handles_limits: ClassVar[bool] = False  # Whether it keeps `task.limits` by itself.
     # Each instance has its own, so that a stored run can keep what its program left unset.
     given_: ClassVar[frozenset[str]] = frozenset()
     from_gin_: ClassVar[bool] = False

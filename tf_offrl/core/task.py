@@ -3,6 +3,7 @@
 import dataclasses
 
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout, Part
+from tf_offrl.core.limits import Outcome
 
 # What a policy may be given beside the observation.
 ACTION_MASK, GOAL, PREVIOUS_REWARD = "action_mask", "goal", "previous_reward"
@@ -61,6 +62,7 @@ class Task:
     reads_rewards: bool = False  # Whether a policy is told what its last action earned.
     episodes: Episodes | None = None
     action_counts: tuple[int, ...] = ()  # How often each choice was logged.
+    limits: tuple[Outcome, ...] = ()
 
     @property
     def desired_goal(self) -> slice | None:

@@ -10,6 +10,7 @@ from pytimeparse.timeparse import timeparse
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import Settings, setting
+from tf_offrl.core.limits import Outcome
 
 SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "day": 86_400.0}
 HOLD = "hold"
@@ -158,6 +159,7 @@ class Request:
 
     `step_limit` serves where nothing marks time limits, and `action_bounds` for scaled actions.
     With `to_act_on`, every row is a step, and cells with no value are marked in the extras.
+    Each of `outcomes` gets a column there.
     """
 
     given: TableColumns = dataclasses.field(default_factory=TableColumns)
@@ -167,6 +169,7 @@ class Request:
     step_limit: int | None = None
     action_bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     to_act_on: bool = False
+    outcomes: tuple[Outcome, ...] = ()
 
     def afresh(self) -> "Request":
         """For data in other columns than the earlier reading's, such as a converted copy."""

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
+from tf_offrl.core.limits import Outcome
 from tf_offrl.data import arrays, cache
 from tf_offrl.data.columns import Reading, Request, TableColumns
 
@@ -62,6 +63,7 @@ class Dataset:
     times: np.ndarray | None = None
     reading: Reading | None = None  # What was decided in reading it.
     whole_sketches: tuple[Sketch, ...] = ()
+    limits: tuple[Outcome, ...] = ()  # Those to train under. Each has a column in `extras`.
 
     @classmethod
     def from_arrays(

@@ -90,6 +90,11 @@ class Header:
             return self.names[int(wanted) :][:1]
         return _in_order([n for n in self.counts if n.startswith((f"{wanted}.", f"{wanted}/"))])
 
+    def called(self, wanted: str) -> list[str]:
+        """The one column that a formula means: by its name, or by the end of a path."""
+        ends = [name for name in self.counts if name.endswith((f"/{wanted}", f".{wanted}"))]
+        return self.named(wanted) or (ends if len(ends) == 1 else [])
+
     def require(self, wanted: str, setting: str) -> list[str]:
         if found := self.matches(f"{setting}/{wanted}") or self.matches(wanted):
             return found

@@ -8,7 +8,7 @@ from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.task import ACTION_MASK, Episodes, Normalization, Statistics, Task
-from tf_offrl.data import arrays
+from tf_offrl.data import arrays, limits
 from tf_offrl.data.dataset import Dataset
 
 
@@ -23,6 +23,7 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
         console.warn(
             f"{agent} ignores the data's action masks, so it may choose a forbidden action."
         )
+    limits.require_possible(dataset, dataset.limits)
     observations = actions = None
     if not dataset.observation_layout.pixels.all():
         observations = observation_statistics(dataset)
@@ -48,6 +49,7 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
         reads_rewards=settings.reads_rewards,
         episodes=_describe_episodes(dataset) if settings.needs_episodes else None,
         action_counts=_count_choices(dataset),
+        limits=dataset.limits,
     )
 
 

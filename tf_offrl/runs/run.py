@@ -12,6 +12,7 @@ from tf_offrl.config.experiment import Experiment
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.building import make_agent
 from tf_offrl.core.critic_agent import CriticAgent
+from tf_offrl.core.limits import Limits, Outcome
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.core.user_policy import UserPolicy
@@ -163,12 +164,15 @@ class Run:
             return stored
         return recipe.reference_scores
 
-    def load_dataset(self, source: Any = None, *, whole: bool = False) -> Dataset:
+    def load_dataset(
+        self, source: Any = None, *, whole: bool = False, outcomes: Sequence[Outcome] = ()
+    ) -> Dataset:
         """The data that the run was trained on, or `source`, read in the same way.
 
-        With `whole`, it includes what `holdout` and `n_train` leave out.
+        With `whole`, it includes what `holdout` and `n_train` leave out. The run's limits get
+        columns in its extras, and so do any further `outcomes`.
         """
-        return matching.fit_to_task(self._read(source, whole=whole), self.task)
+        return matching.fit_to_task(self._read(source, outcomes, whole=whole), self.task)
 
     def read_to_act_on(self, source: Any) -> Dataset:
         """A log in its own layouts, in which every row with an action is a step.
@@ -177,7 +181,9 @@ class Run:
         """
         return self._read(source, whole=True, to_act_on=True)
 
-    def _read(self, source: Any, *, whole: bool, to_act_on: bool = False) -> Dataset:
+    def _read(
+        self, source: Any, outcomes: Sequence[Outcome] = (), *, whole: bool, to_act_on: bool = False
+    ) -> Dataset:
         name, given = split_source(source)
         if source is None and not (self.experiment.dataset and self.info.dataset):
             raise InputError(f"{self.root_dir} does not name a dataset. Pass --dataset.")
@@ -185,10 +191,13 @@ class Run:
         changes |= {"holdout": 0, "n_train": None} if whole else {}
         changes |= {"ignore_done": False} if isinstance(given, Dataset) else {}
         changes["dataset"] = self.experiment.dataset if source is None else name
+        changes |= {"limits": Limits()} if to_act_on else {}
         if to_act_on and not self.task.reads_rewards:
             unpaid = dataclasses.replace(self.experiment.columns, reward="", reward_formula=None)
             changes["columns"] = unpaid
         reading = self.info.reading if source is None else self.reading_for_other_data
         limit = EnvRecipe(self.info.env_spec).step_limit if self.info.env_spec else None
         experiment = dataclasses.replace(self.experiment, **changes)
-        return load_data(experiment, given, reading, step_limit=limit, to_act_on=to_act_on)
+        return load_data(
+            experiment, given, reading, outcomes, step_limit=limit, to_act_on=to_act_on
+        )

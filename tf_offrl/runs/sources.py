@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.config.experiment import Experiment
+from tf_offrl.core.limits import Outcome
 from tf_offrl.core.task import Task
-from tf_offrl.data import holdout, overlap
+from tf_offrl.data import holdout, limits, overlap
 from tf_offrl.data.columns import Reading, Request
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.formats import minari_root, opening
@@ -29,14 +31,20 @@ def split_source(source: Any) -> tuple[str | None, Any]:
 
 
 def load_data(
-    experiment: Experiment, given: Any = None, reading: Reading | None = None, **options: Any
+    experiment: Experiment,
+    given: Any = None,
+    reading: Reading | None = None,
+    outcomes: Sequence[Outcome] = (),
+    **options: Any,
 ) -> Dataset:
     """The data as training sees it. An environment that only the data names is never made.
 
     `reading` is an earlier one to follow, and `options` are further fields of a `Request`.
+    The experiment's limits get columns in the extras, and so do any further `outcomes`.
     """
     recipe = _named_environment(experiment)
-    return _settled(_read(experiment, given, recipe, reading, **options), recipe, experiment)
+    dataset = _read(experiment, given, recipe, reading, outcomes, **options)
+    return _settled(dataset, recipe, experiment)
 
 
 def find_environment(experiment: Experiment) -> EnvRecipe | None:
@@ -69,10 +77,12 @@ def _read(
     given: Any,
     recipe: EnvRecipe | None,
     reading: Reading | None,
+    outcomes: Sequence[Outcome] = (),
     **options: Any,
 ) -> Dataset:
+    outcomes = (*experiment.limits.outcomes(), *outcomes)
     if isinstance(given, Dataset):
-        return _as_given(given, experiment, reading)
+        return _with_outcomes(_as_given(given, experiment, reading), outcomes, recipe)
     options |= {"step_limit": recipe.step_limit} if recipe else {}
     request = Request(
         experiment.columns,
@@ -80,6 +90,7 @@ def _read(
         ignore_done=experiment.ignore_done,
         streaming=experiment.streaming,
         action_bounds=_known_bounds(experiment, recipe),
+        outcomes=outcomes,
         **options,
     )
     name, source = _locate(experiment.dataset) if given is None else (None, given)
@@ -108,6 +119,27 @@ def _as_given(dataset: Dataset, experiment: Experiment, reading: Reading | None)
     return dataclasses.replace(dataset, reading=followed)
 
 
+def _with_outcomes(
+    dataset: Dataset, outcomes: Sequence[Outcome], recipe: EnvRecipe | None
+) -> Dataset:
+    """A Dataset keeps no unused column, so its file may have to be read again."""
+    try:
+        return limits.with_outcomes(dataset, outcomes)
+    except limits.UnknownColumn as error:
+        if dataset.source and dataset.reading:
+            again = Experiment(dataset=dataset.source, columns=dataset.reading.settings)
+            for ignore_done in (False, True):
+                experiment = dataclasses.replace(again, ignore_done=ignore_done)
+                found = _read(experiment, None, recipe, dataset.reading, outcomes)
+                if found.fingerprint == dataset.fingerprint:
+                    columns = {each.column: found.extras[each.column] for each in outcomes}
+                    return dataclasses.replace(dataset, extras={**dataset.extras, **columns})
+        raise InputError(
+            f"{error} A Dataset holds only observations, actions and rewards. For any other "
+            "column, pass the file, the frame or a dict of the arrays in its place."
+        ) from None
+
+
 def _known_bounds(experiment: Experiment, recipe: EnvRecipe | None) -> Any:
     if experiment.action_low and experiment.action_high:
         return experiment.action_low, experiment.action_high
@@ -134,6 +166,9 @@ def _settled(
         part = holdout.split(part, experiment.holdout)[0]
     if experiment.n_train:
         part = part.subsample(experiment.n_train, experiment.seed)
+    if (outcomes := experiment.limits.outcomes()) or part.limits:
+        per_step = bool(holdout.never_stops(dataset))
+        part = dataclasses.replace(part, limits=limits.of_log(part, outcomes, per_step))
     return overlap.remembering(part, dataset)
 
 

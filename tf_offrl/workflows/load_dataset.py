@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tf_offrl.config.experiment import Experiment
+from tf_offrl.core.limits import Outcome
 from tf_offrl.data.columns import TableColumns
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.sources import load_data, split_source
@@ -35,3 +36,9 @@ def load_dataset(
         **bounds,
     )
     return load_data(experiment, given)
+
+
+def load_with_outcomes(source: Any, outcomes: Sequence[Outcome]) -> Dataset:
+    """`load_dataset` under its defaults, with a column in the extras for each outcome."""
+    name, given = split_source(source)
+    return load_data(Experiment(dataset=name), given, outcomes=outcomes)

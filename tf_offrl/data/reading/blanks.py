@@ -10,7 +10,7 @@ from tf_offrl.core.features import as_numbers, category
 from tf_offrl.data.columns import HOLD
 from tf_offrl.data.reading import wild
 from tf_offrl.data.reading.cells import FLAGS
-from tf_offrl.data.reading.log import Log
+from tf_offrl.data.reading.log import LIMITS, Log
 from tf_offrl.data.reading.series import Series
 from tf_offrl.data.roles import Header
 
@@ -19,6 +19,7 @@ UNREAD_INPUTS, UNREAD_ACTION, UNREAD_REWARD = "unread_inputs", "unread_action", 
 
 _HELD = ("observation", "action", "formula")
 _VALUES = (*_HELD, "reward", "next_observation")
+_FILLED = (*_VALUES, *FLAGS, LIMITS)
 
 
 def fill_with_values(log: Log) -> None:
@@ -27,7 +28,7 @@ def fill_with_values(log: Log) -> None:
     log.decide(fill=fills)
     pairs = zip(log.parts["observation"], log.parts.get("next_observation", ()), strict=False)
     fills = fills | {later.name: fills[now.name] for now, later in pairs if now.name in fills}
-    for group in (group for role, group in log.parts.items() if role in (*_VALUES, *FLAGS)):
+    for group in (group for role, group in log.parts.items() if role in _FILLED):
         for index, series in enumerate(group):
             blank = series.absent & ~series.garbled
             if fills.get(series.name, HOLD) != HOLD and blank.any():
@@ -40,7 +41,8 @@ def _given_fills(log: Log) -> dict[str, Any]:
     """A key may be a column's name, a pattern or a role."""
     fill, header = log.settings.fill, Header(log.names, log.title)
     if not isinstance(fill, dict):
-        roles = () if fill is None else _HELD if fill == HOLD else _VALUES
+        roles: tuple[str, ...] = () if fill is None else _HELD if fill == HOLD else _VALUES
+        roles += (LIMITS,) if roles else ()
         fill = {role: fill for role in roles if role in log.parts}
         return {series.name: fill[role] for role in fill for series in log.parts[role]}
     found: dict[str, Any] = {}

@@ -126,7 +126,7 @@ class Cells:
                 return self._texts(name, column, _label)
         elif role == "action" and (as_text or self._holds_labels(column, values)):
             return self._texts(name, column, lambda text: self._category(text) and _label(text))
-        elif role in ("observation", "next_observation", "formula"):
+        elif role in ("observation", "next_observation", "formula", "limits"):
             if as_text or self._holds_categories(column, values):
                 return self._categories(name, column)
         return self._numbers(role, name, column, values)

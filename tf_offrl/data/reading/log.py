@@ -20,6 +20,8 @@ from tf_offrl.data.reading.cells import FLAGS, Cells, Parts, as_text, key, mappe
 from tf_offrl.data.reading.series import Series
 from tf_offrl.data.table import Opener, Table, blaming
 
+LIMITS = "limits"  # The role of columns that limits name, which may have another role too.
+
 _ABOUT_EPISODES = ("episode", "stream", "step_type", "next_step_type", "discount", "step", *FLAGS)
 # These repairs are made without a note, some of them by formats and holdouts.
 _ALWAYS_NOTED = ("layout", "filler", "seams", "jitter", "done", "copies", "discount", "calendar")
@@ -207,9 +209,9 @@ def _same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _roles_of(table: Table, request: Request, first: roles.Roles | None) -> roles.Roles:
     found, settings = roles.find(table, request), request.settings
-    found.pop("formula", None)
+    found = {role: names for role, names in found.items() if role not in ("formula", LIMITS)}
+    header = roles.Header(table.names, table.title)
     if settings.reward_formula:
-        header = roles.Header(table.names, table.title)
         names = formulas.names_in(settings.reward_formula)
         found["formula"] = [header.require(name, "reward_formula")[0] for name in names]
     is_open = settings.time is None and not request.earlier.is_final
@@ -219,11 +221,15 @@ def _roles_of(table: Table, request: Request, first: roles.Roles | None) -> role
         found |= {"date": dates} if dates and dates[0] in table.names else {}
     if settings.one_step:
         found = {role: names for role, names in found.items() if role not in _ABOUT_EPISODES}
+    named = (header.called(name) for each in request.outcomes for name, _ in each.references())
+    others = {name: None for names in named for name in names}
+    if unobserved := [name for name in others if name not in found.get("observation", ())]:
+        found[LIMITS] = unobserved
     return found
 
 
 def _unused(table: Table, found: roles.Roles) -> list[str]:
-    used = {name for names in found.values() for name in names}
+    used = {name for role, names in found.items() if role != LIMITS for name in names}
     names = (name for name in table.names if name not in used and table.is_small(name))
     return [] if table.stated.is_complete else list(itertools.islice(names, _MOST_LOOKED_AT))
 

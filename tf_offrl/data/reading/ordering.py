@@ -13,7 +13,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.data.reading import clock as clocks
 from tf_offrl.data.reading import units
 from tf_offrl.data.reading.clock import Clock
-from tf_offrl.data.reading.log import Log
+from tf_offrl.data.reading.log import LIMITS, Log
 from tf_offrl.data.reading.series import Series, distinct
 from tf_offrl.data.roles import natural_order
 
@@ -93,7 +93,8 @@ def _drop_repeats(log: Log) -> None:
     if "episode" not in log.parts:  # Episodes of one step may well be alike.
         rows = rows[~log.flagged_ends()[rows]]
     n_ties = len(rows)
-    for series in (s for group in log.parts.values() for s in group if n_ties):
+    compared = (group for role, group in log.parts.items() if role != LIMITS and n_ties)
+    for series in (series for group in compared for series in group):
         now, later = series.rows[rows], series.rows[rows + 1]
         rows = rows[((now == later) | (now != now) & (later != later)).all(axis=1)]
     if 2 * len(rows) > n_ties:

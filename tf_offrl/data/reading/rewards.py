@@ -1,5 +1,8 @@
 """Each row's reward, where a formula gives it."""
 
+import ast
+import re
+
 import numpy as np
 
 from tf_offrl.base.errors import InputError
@@ -42,7 +45,39 @@ def by_formula(log: Log, text: str) -> np.ndarray:
             f"TableColumns.reward_formula={text!r} gives {rewards[rows[0]]}, and not a finite "
             f"number, at {log.places(rows)}."
         )
+    if not log.request.to_act_on:
+        _name_constant_terms(log, text, lookup)
     return rewards
+
+
+def _name_constant_terms(log: Log, text: str, lookup: formulas.Lookup) -> None:
+    """A penalty that the log never incurs teaches nothing, so it cannot keep a limit."""
+    quoted = {name: f"quoted_{i}_" for i, name in enumerate(re.findall("`[^`]+`", text))}
+    plain = re.sub("`[^`]+`", lambda found: quoted[found[0]], " ".join(text.splitlines()))
+    originals = {key: name for name, key in quoted.items()}
+    waiting = _terms(ast.parse(plain.strip(), mode="eval").body)
+    for node in waiting:
+        term = re.sub(r"quoted_\d+_", lambda found: originals[found[0]], ast.unparse(node))
+        values = formulas.evaluate(term, lookup)
+        if values.shape != (len(log),) or np.ptp(values := values[~log.final]) != 0:
+            waiting += _terms(node)
+        elif len(values) > 1:
+            log.warnings.append(
+                f"In TableColumns.reward_formula, the term {term} is {values[0] + 0:g} at every "
+                "step, so it teaches a policy nothing. If it stands for a limit that the log never "
+                "crosses, state that in Limits.never or Limits.mean."
+            )
+
+
+def _terms(node: ast.AST) -> list[ast.AST]:
+    """The outermost things within `node` that are added, subtracted or tested."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        return [node.left, node.right]
+    found: list[ast.AST] = []
+    for child in ast.iter_child_nodes(node):
+        is_test = isinstance(child, ast.Compare) and not isinstance(node, ast.BoolOp)
+        found += [child] if is_test else _terms(child)
+    return found
 
 
 def _end_with_observations(log: Log) -> None:

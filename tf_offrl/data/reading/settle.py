@@ -19,6 +19,7 @@ from tf_offrl.data.reading import (
     masks,
     observations,
     ordering,
+    outcomes,
     propensities,
     rewards,
     shift,
@@ -93,7 +94,7 @@ def _gather(log: Log, lacks_next: np.ndarray, marks: dict[str, np.ndarray]) -> D
         )
     notes = [] if stated.is_complete else roles.describe(log.reading.columns, log.names)
     fields = {"has_rewards": bool(formula) or "reward" in log.parts, **stated.fields}
-    return Dataset(
+    dataset = Dataset(
         observations=found.observations(layout, flatten, on_disk),
         actions=taken,
         rewards=cache.taken(paid, steps, np.float32, on_disk),
@@ -112,3 +113,4 @@ def _gather(log: Log, lacks_next: np.ndarray, marks: dict[str, np.ndarray]) -> D
         reading=log.reading,
         **fields,
     )
+    return outcomes.added(dataset, log, steps)

@@ -4,10 +4,10 @@ import numpy as np
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.data.reading import moves
-from tf_offrl.data.reading.log import Log
+from tf_offrl.data.reading.log import LIMITS, Log
 from tf_offrl.data.reading.series import Series
 
-_LATE = ("action", "reward", "propensity", "log_propensity")
+_LATE = ("action", "reward", "propensity", "log_propensity", LIMITS)
 _UNLIKELY, _LEAST_ROWS, _WIDEST = 1e-3, 30, 64
 
 

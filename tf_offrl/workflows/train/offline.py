@@ -28,14 +28,14 @@ def train(
     """Trains `agent`, or resumes it if `root_dir` holds a checkpoint and not `overwrite`.
 
     `dataset` is a `Dataset`, or anything that `load_dataset` takes.
-    `settings` are the other fields of gin's Experiment, such as `seed` and `callbacks`.
+    `settings` are the other fields of gin's Experiment, such as `seed` and `limits`.
     With several workers, all but the chief return None.
     """
     name, given = split_source(dataset)
     if settings.get("init_from"):  # The new data is read as that run read its own.
         parent = Run(settings["init_from"], trust_env_code=bool(settings.get("trust_env_code")))
         kept = {name: getattr(parent.experiment, name) for name in READING_SETTINGS}
-        settings = ({} if isinstance(given, Dataset) else kept) | settings
+        settings = ({"limits": kept["limits"]} if isinstance(given, Dataset) else kept) | settings
     settings |= {"agent": agent, "dataset": name, "root_dir": root_dir}
     return run_offline(Experiment(**settings), given, overwrite=overwrite)
 

@@ -52,6 +52,11 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
         raise InputError("Online training runs on one device. Set Experiment.strategy='single'.")
     if online.eval_target is not None and not experiment.n_eval_episodes:
         raise InputError("Online.eval_target needs evaluations, but n_eval_episodes is 0.")
+    if experiment.limits.outcomes():
+        raise InputError(
+            "Online training explores, so it cannot keep Limits. To train without them, set "
+            "Limits.never=[] and Limits.mean={}, or pass limits=tf_offrl.Limits()."
+        )
     experiment.require_agent()
     choose_devices(experiment)
     subject = f"{experiment.env_name or experiment.dataset}-online"
@@ -59,7 +64,7 @@ def run_online(experiment: Experiment, *, overwrite: bool = False) -> Run:
         experiment = claim.experiment
         parent = open_parent(experiment.init_from, claim) if experiment.init_from else None
         dataset, recipe, task = _fine_tuning(experiment, parent) if parent else _warm_up(experiment)
-        task = claim.task_for(dataset, dataclasses.replace(task, online=True))
+        task = claim.task_for(dataset, dataclasses.replace(task, online=True, limits=()))
         experiment.agent.check_task(task)
         agent = make_agent(experiment.agent, task, experiment.seed)
         phases = _online_phases(agent, experiment.agent, last_only=parent is not None)

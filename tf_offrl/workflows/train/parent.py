@@ -9,6 +9,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
+from tf_offrl.data import limits
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.resume import Claim
 from tf_offrl.runs.run import Run
@@ -36,7 +37,9 @@ def open_parent(root_dir: str, claim: Claim) -> Run:
 
 def task_on(dataset: Dataset, parent: Run) -> Task:
     """The parent's task, with room for the new data's rewards. Weights fit only their own units."""
-    task, scaling = dataclasses.replace(parent.task, online=False), parent.task.normalization
+    task = dataclasses.replace(parent.task, online=False, limits=dataset.limits)
+    scaling = task.normalization
+    limits.require_possible(dataset, dataset.limits)
     if task.masked and "action_mask" not in dataset.extras:
         raise InputError(
             f"{parent.root_dir} was trained with action masks, and this data has none."

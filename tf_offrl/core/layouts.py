@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_offrl.base.errors import InputError, listed
-from tf_offrl.core.features import Encoding, column_names
+from tf_offrl.core.features import Encoding, Feature, column_names
 
 Path = tuple[str | int, ...]
 MOST_CHOICES = 10_000
@@ -202,6 +202,7 @@ class ActionLayout:
     A mixed action is a box too. `levels` holds the sorted numbers that each coordinate may take,
     or none for an amount, and `texts` the labels that a coordinate's numbers stand for. `whole`
     marks the amounts that stay whole numbers. Each of the three is empty if it says nothing.
+    `parts` says where the numbers lie in a Tuple or Dict space, in order of sorted key.
     """
 
     shape: tuple[int, ...] = ()
@@ -214,6 +215,7 @@ class ActionLayout:
     levels: tuple[tuple[float, ...], ...] = ()
     texts: tuple[tuple[str, ...], ...] = ()
     whole: tuple[bool, ...] = ()
+    parts: tuple[Part, ...] = ()
 
     @classmethod
     def from_space(cls, space: spaces.Space) -> "ActionLayout":
@@ -229,10 +231,37 @@ class ActionLayout:
             low, high = (
                 tuple(side.ravel().astype(float).tolist()) for side in (space.low, space.high)
             )
-            return cls(space.shape, low, high)
+            whole = (True,) * len(low) if np.issubdtype(space.dtype, np.integer) else ()
+            return cls(space.shape, low, high, whole=whole)
+        if isinstance(space, spaces.Dict | spaces.Tuple) and (leaves := list(_leaves(space, ()))):
+            return cls._of_leaves(leaves)
         raise InputError(
-            f"Actions must be a Box, Discrete, MultiDiscrete or MultiBinary space, not {space}."
+            "Actions must be a Box, Discrete, MultiDiscrete or MultiBinary space, or a Tuple or "
+            f"Dict of those, not {space}."
         )
+
+    @classmethod
+    def _of_leaves(cls, leaves: list[tuple[Path, Any]]) -> "ActionLayout":
+        """Choices alone are switches, unless their combinations are too many."""
+        parts, names, columns = [], [], list[Any]()
+        for path, space in leaves:
+            leaf = cls.from_space(space)
+            choices = leaf.switches or [leaf.values] * leaf.discrete
+            counts, starts = tuple(map(len, choices)), tuple(each[0] for each in choices)
+            parts.append(part := Part(path, leaf.shape, counts, starts))
+            names += Feature(part.name, leaf.shape).names
+            columns += [(each[0], each[-1], each, False) for each in choices]
+            ends = zip(leaf.low, leaf.high, strict=True)
+            columns += [(low, high, (), bool(leaf.whole)) for low, high in ends]
+        low, high, levels, whole = zip(*columns, strict=True)
+        if all(levels) and math.prod(map(len, levels)) <= MOST_CHOICES:
+            layout = cls.of_switches((len(levels),), levels)
+        else:
+            low, high, *reals = (tuple(map(float, each)) for each in (low, high, *levels))
+            kept = tuple(reals) if any(levels) else ()
+            layout = cls((len(low),), low, high, levels=kept, whole=whole if any(whole) else ())
+        is_named = isinstance(parts[0].path[0], str)
+        return dataclasses.replace(layout, parts=tuple(parts), names=(*names,) if is_named else ())
 
     @classmethod
     def of_switches(cls, shape: Sequence[int], switches: Sequence[Sequence[int]]) -> "ActionLayout":
@@ -288,7 +317,10 @@ class ActionLayout:
         return str((self.labels or self.values)[index])
 
     def includes(self, actions: np.ndarray) -> np.ndarray:
-        """Whether each of a batch of the user's actions is one of the choices."""
+        """Whether each of a batch of the user's actions holds only choices that there are."""
+        if not self.discrete:
+            rows = actions.reshape(len(actions), -1).astype(np.float32)
+            return ((rows == self.nearest(rows)) | ~self.is_choice).all(axis=1)
         columns = zip(
             actions.reshape(len(actions), -1).T, self.switches or [self.values], strict=True
         )
@@ -306,7 +338,40 @@ class ActionLayout:
         """The inverse of `as_stored`."""
         return self.choices[rows] if self.switches else rows.reshape(len(rows), *self.shape)
 
+    def with_bounds(self, low: Any, high: Any) -> "ActionLayout":
+        """A choice keeps its own, and those of a whole amount move inwards to whole numbers."""
+        whole = np.array(self.whole or False)
+        low, high = np.broadcast_to(low, self.size), np.broadcast_to(high, self.size)
+        low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
+        if (whole & (low > high)).any():
+            raise InputError("An amount is to be kept whole, but its range holds no whole number.")
+        ends = zip(self.levels or [()] * self.size, low.tolist(), high.tolist(), strict=True)
+        low, high = zip(*((c[0], c[-1]) if c else (a, b) for c, a, b in ends), strict=True)
+        return dataclasses.replace(self, low=low, high=high)
+
+    def nearest(self, actions: np.ndarray) -> np.ndarray:
+        """A batch of the user's actions, with each choice and whole amount made exact."""
+        rows = np.array(actions, np.float32).reshape(len(actions), -1)
+        rows = np.where(np.array(self.whole or False), np.floor(rows + np.float32(0.5)), rows)
+        for index in np.flatnonzero(self.is_choice):
+            levels = np.array(self.levels[index], np.float32)
+            rows[:, index] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, rows[:, index])]
+        return rows.reshape(np.shape(actions))
+
+    def nested(self, actions: np.ndarray) -> Any:
+        """One of the user's actions, or a batch, as its Tuple or Dict space has it."""
+        leaves, start = [], 0
+        for part in self.parts:
+            block = actions[..., start : (end := start + math.prod(part.shape))]
+            is_whole = part.categories or any(self.whole[start:end])
+            block = block.astype(np.int64 if is_whole else np.float32)
+            leaves.append((part.path, block.reshape((*actions.shape[:-1], *part.shape))[()]))
+            start = end
+        return nest(leaves, dict, tuple) if leaves else actions
+
     def to_space(self) -> spaces.Space:
+        if self.parts:
+            return nest(list(self._spaces_of_parts()), spaces.Dict, spaces.Tuple)
         if self.switches:
             first, last = (
                 np.reshape([s[end] for s in self.switches], self.shape) for end in (0, -1)
@@ -319,12 +384,24 @@ class ActionLayout:
         )
         return spaces.Box(low, high)
 
+    def _spaces_of_parts(self) -> Iterator[tuple[Path, spaces.Space]]:
+        low, high = (
+            self.nested(np.array(side or [0] * self.shape[0])) for side in (self.low, self.high)
+        )
+        for part in self.parts:
+            ends = np.asarray(part.pick(low)), np.asarray(part.pick(high))
+            dtype: Any = ends[0].dtype
+            yield part.path, _space_of(part) if part.categories else spaces.Box(*ends, dtype=dtype)
+
     def describe(self) -> str:
         if self.discrete:
             most = 4 if self.switches else 10
             shown = [*map(self.name_of, range(min(self.size, most))), *["..."] * (self.size > most)]
             return f"{self.size} choices ({', '.join(shown)})"
         ranges = [f"[{low:g}, {high:g}]" for low, high in zip(self.low, self.high, strict=True)]
+        for index in np.flatnonzero(self.is_choice):
+            labels = self.texts and self.texts[index] or [f"{v:g}" for v in self.levels[index]]
+            ranges[index] = f"{{{listed(labels, 6)}}}"
         return f"shape {self.shape} in {ranges[0] if len(set(ranges)) == 1 else listed(ranges, 8)}"
 
 
@@ -374,6 +451,17 @@ def _parts_of(space: spaces.Space, path: Path) -> Iterator[Part]:
     else:
         place = f" at {'/'.join(map(str, path))}" if path else ""
         raise InputError(f"Observations must be numbers, but the space{place} is {space}.")
+
+
+def _leaves(space: spaces.Space, path: Path) -> Iterator[tuple[Path, spaces.Space]]:
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces):
+            yield from _leaves(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from _leaves(child, (*path, index))
+    else:
+        yield path, space
 
 
 def _space_of(part: Part) -> spaces.Space:

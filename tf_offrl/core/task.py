@@ -61,7 +61,7 @@ class Task:
     goal_columns: tuple[int, ...] = ()  # Those of the flat observation that form a goal.
     reads_rewards: bool = False  # Whether a policy is told what its last action earned.
     episodes: Episodes | None = None
-    action_counts: tuple[int, ...] = ()  # How often each choice was logged.
+    action_counts: tuple[int, ...] = ()  # How often each choice, or each level, was logged.
     limits: tuple[Outcome, ...] = ()
 
     @property

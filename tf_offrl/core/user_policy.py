@@ -91,6 +91,8 @@ class UserPolicy:
 
     def distribution(self, parts: Sequence[tf.Tensor], state: State, key: Key) -> Any:
         """A TFP distribution in the agent's units, which `ops.densities` takes to the user's."""
+        if self.task.actions.levels:
+            raise InputError(f"The policy {self.label} has no density, as its actions are mixed.")
         if self.policy.distribution is None:
             others = ", ".join(self._with_density) or "none"
             raise InputError(f"The policy {self.label} has no density. Those that have: {others}.")

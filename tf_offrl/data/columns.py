@@ -14,6 +14,7 @@ from tf_offrl.core.limits import Outcome
 
 SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "day": 86_400.0}
 HOLD = "hold"
+CONTINUOUS, DISCRETE, WHOLE = _ACTION_TYPES = "continuous", "discrete", "whole"
 _NAME_COLUMNS = (
     *("observation", "action", "reward", "next_observation", "terminal", "timeout", "episode"),
     *("episode_start", "time", "categorical", "action_mask", "propensity", "log_propensity"),
@@ -42,9 +43,7 @@ class TableColumns(Settings):
     propensity: str | None = setting(None, "The probability with which the action was taken.")
     log_propensity: str | None = setting(None, "The natural logarithm of that probability.")
     categorical: tuple[str, ...] = setting((), "Features to encode one-hot, besides text.")
-    action_type: str | None = setting(
-        None, "discrete or continuous.", choices=("discrete", "continuous")
-    )
+    action_type: Any = setting(None, "discrete, continuous or whole, for all or by column.")
     action_shift: int | None = setting(
         None, "1 if a row holds the action and reward that led to it.", choices=(0, 1)
     )
@@ -76,6 +75,13 @@ class TableColumns(Settings):
         for role in ("episode", "time"):
             if not all(isinstance(name, str) for name in self.given(role)):
                 raise InputError(f"TableColumns.{role} must name columns, not {self.given(role)}.")
+        kinds = self.action_type
+        kinds = kinds if isinstance(kinds, dict) else {"": kinds} if kinds is not None else {}
+        if not all(isinstance(name, str) and kind in _ACTION_TYPES for name, kind in kinds.items()):
+            raise InputError(
+                f"TableColumns.action_type cannot be {self.action_type!r}. Give 'discrete', "
+                "'continuous' or 'whole', or one for each column, as in {'pump': 'discrete'}."
+            )
         if isinstance(self.fill, dict):
             is_sound = all(isinstance(value, str | int | float) for value in self.fill.values())
         else:
@@ -132,6 +138,7 @@ class Reading:
     settings: TableColumns = dataclasses.field(default_factory=TableColumns)
     columns: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # By role.
     action_type: str | None = None
+    action_kinds: tuple[str, ...] = ()  # The type of each number of a mixed action.
     action_shift: int | None = None
     action_bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # Of scaled actions.
     time_limit: int | None = None  # An end flag after this many steps is a truncation.
@@ -173,7 +180,8 @@ class Request:
 
     def afresh(self) -> "Request":
         """For data in other columns than the earlier reading's, such as a converted copy."""
-        return dataclasses.replace(self, earlier=Reading(action_type=self.earlier.action_type))
+        kept = Reading(action_type=self.earlier.action_type, action_kinds=self.earlier.action_kinds)
+        return dataclasses.replace(self, earlier=kept)
 
     @functools.cached_property
     def settings(self) -> TableColumns:

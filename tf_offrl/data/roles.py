@@ -135,6 +135,14 @@ def find(table: Table, request: Request) -> Roles:
     return {role: columns for role, columns in roles.items() if columns}
 
 
+def action_types(settings: TableColumns, header: Header) -> dict[str, str]:
+    """For each column that the user gave one."""
+    given = settings.action_type
+    if not isinstance(given, dict):
+        return dict.fromkeys(header.names, given) if given else {}
+    return {name: kind for wanted, kind in given.items() for name in header.matches(wanted)}
+
+
 def recognized(role: str, names: Sequence[str], usual_names: Mapping[str, str]) -> list[str]:
     """An exact name, or failing that for a vector, numbered columns, or ones like obs_speed."""
     excluded = f"{_NOT_A_PART}|{_ABOUT_AN_ACTION}" if role == "action" else _NOT_A_PART

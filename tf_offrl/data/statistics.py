@@ -54,8 +54,10 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
 
 
 def _count_choices(dataset: Dataset) -> tuple[int, ...]:
-    if not (values := dataset.action_layout.values):
-        return ()
+    layout = dataset.action_layout
+    if not (values := layout.values):
+        columns = zip(dataset.actions.T, layout.levels, strict=False)
+        return tuple(int((taken == np.float32(v)).sum()) for taken, each in columns for v in each)
     counts = np.bincount(np.searchsorted(values, dataset.actions), minlength=len(values))
     return tuple(counts.tolist())
 

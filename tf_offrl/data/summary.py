@@ -97,7 +97,7 @@ def _action_warnings(dataset: Dataset) -> list[str]:
     slack = 1e-4 * layout.half_width
     if (low < layout.low - slack).any() or (high > layout.high + slack).any():
         return [f"{logged}, beyond the bounds {bounds}. They are clipped for training."]
-    if 0 < ((high - low) / (2 * layout.half_width)).max() < _LEAST_FILL:
+    if 0 < ((high - low) / (2 * layout.half_width) * ~layout.is_choice).max() < _LEAST_FILL:
         return [f"{logged}, under 60% of the bounds {bounds}. Were they logged in other units?"]
     return []
 

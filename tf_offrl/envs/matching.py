@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from tf_offrl.base.errors import InputError
-from tf_offrl.core.features import loose
+from tf_offrl.core.features import as_numbers, category, loose
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
 from tf_offrl.data import arrays
@@ -37,7 +37,14 @@ def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
     dataset = _with_columns_as_in(with_pixels_as_in(dataset, task.observations), task.observations)
     observations, actions = dataset.observation_layout, dataset.action_layout
     logged, adopted = dataset.actions, actions
-    if actions.labels and set(actions.labels) <= set(task.actions.labels):
+    if (task.actions.levels or actions.texts) and (found := as_mixed(dataset, task.actions)):
+        logged, is_known = found
+        if not is_known.all():
+            raise InputError(
+                f"The data's actions ({actions.describe()}) hold a choice that the run never saw "
+                f"({task.actions.describe()})."
+            )
+    elif actions.labels and set(actions.labels) <= set(task.actions.labels):
         logged = np.array([task.actions.labels.index(label) for label in actions.labels], "i4")[
             logged
         ]
@@ -66,6 +73,29 @@ def fit_to_task(dataset: Dataset, task: Task) -> Dataset:
             f"or spaces than the run ({task.observations.describe()}; {task.actions.describe()})."
         )
     return _with_layouts(dataset, logged, task.observations, task.actions)
+
+
+def as_mixed(dataset: Dataset, known: ActionLayout) -> tuple[np.ndarray, np.ndarray] | None:
+    """The actions in the numbers of `known`, and which of them hold only choices that it has.
+
+    Other data may lack some labels, and then counts the rest differently.
+    """
+    layout = dataset.action_layout
+    if known.discrete or layout.labels or math.prod(layout.shape) != known.size:
+        return None
+    rows = layout.as_given(dataset.actions).reshape(-1, known.size).astype(np.float32)
+    none = ((),) * known.size
+    for index, (ours, theirs) in enumerate(
+        zip(layout.texts or none, known.texts or none, strict=True)
+    ):
+        if ours or theirs:
+            seen, codes = np.unique(rows[:, index], return_inverse=True)
+            cells = [ours[int(number)] if ours else str(number) for number in seen]
+            positions = {category(label): position for position, label in enumerate(theirs)}
+            positions |= {label: position for position, label in enumerate(theirs)}
+            found = [positions.get(c, positions.get(category(c), math.nan)) for c in cells]
+            rows[:, index] = (np.array(found) if theirs else as_numbers(cells))[codes]
+    return rows, known.includes(rows) & np.isfinite(rows).all(axis=1)
 
 
 def _with_columns_as_in(dataset: Dataset, stored: ObservationLayout) -> Dataset:
@@ -162,9 +192,15 @@ def require_same_spaces(
 
 def _adopt_actions(dataset: Dataset, accepted: ActionLayout) -> tuple[Dataset, ActionLayout]:
     logged, layout = dataset.actions, dataset.action_layout
-    if layout.labels:
+    if layout.labels or layout.texts:
         return dataset, layout
     given, width = layout.as_given(logged), math.prod(accepted.shape)
+    ours, theirs = (list(map(loose, side.names)) for side in (layout, accepted))
+    if accepted.parts and ours != theirs and sorted(ours) == sorted(theirs):
+        order = [ours.index(name) for name in theirs]  # A Dict's keys name the table's columns.
+        given = given[:, order]
+        logged = logged if layout.discrete else given
+        layout = dataclasses.replace(accepted, names=tuple(layout.names[i] for i in order))
     if accepted.discrete and given[0].size == width and accepted.includes(given).all():
         logged = accepted.as_stored(given).astype(np.int32)
     elif not accepted.discrete and not layout.switches and logged[0].size == accepted.size:
@@ -176,9 +212,13 @@ def _adopt_actions(dataset: Dataset, accepted: ActionLayout) -> tuple[Dataset, A
             ):
                 return dataset, layout
             logged = logged[:, None].astype(np.float32)
+        if not accepted.includes(logged).all():
+            return dataset, dataset.action_layout
+        if dataset.reading and dataset.reading.settings.action_type and not accepted.mixed:
+            accepted = dataclasses.replace(accepted, levels=layout.levels, whole=layout.whole)
         accepted = bounded_by_data(accepted, logged)
     else:
-        return dataset, layout
+        return dataset, dataset.action_layout
     adopted = dataclasses.replace(accepted, names=layout.names)
     return dataclasses.replace(dataset, actions=logged), adopted
 
@@ -193,4 +233,9 @@ def _can_play(actions: ActionLayout, accepted: ActionLayout) -> bool:
     if actions.size != accepted.size:
         return False
     ours, theirs = np.array([actions.low, actions.high]), np.array([accepted.low, accepted.high])
-    return bool((np.isclose(ours, theirs, rtol=1e-5) | np.isinf(theirs)).all())
+    none = ((),) * actions.size
+    pairs = zip(actions.levels or none, accepted.levels or none, strict=True)
+    if actions.texts or not all(own and set(own) <= set(other) for own, other in pairs if other):
+        return False
+    is_inside = actions.is_choice & (ours[0] >= theirs[0]) & (ours[1] <= theirs[1])
+    return bool((np.isclose(ours, theirs, rtol=1e-5) | np.isinf(theirs) | is_inside).all())

@@ -101,7 +101,9 @@ def uniform(layout: ActionLayout) -> Callable[[int], Act]:
             if layout.discrete:
                 return layout.as_given(rng.choice(layout.values, n))
             flat = rng.uniform(layout.low, layout.high, (n, layout.size))
-            return flat.astype(np.float32).reshape(n, *layout.shape)
+            for index in np.flatnonzero(layout.is_choice):
+                flat[:, index] = rng.choice(layout.levels[index], n)
+            return layout.nearest(flat).reshape(n, *layout.shape)
 
         return act
 
@@ -139,7 +141,7 @@ def with_gaussian_noise(
         def act(parts: list[np.ndarray], step: int) -> np.ndarray:
             actions = chosen(parts, step)
             noisy = actions + rng.normal(0, std, actions.shape)
-            return np.clip(noisy, low + _BOUND_MARGIN, high - _BOUND_MARGIN).astype(np.float32)
+            return layout.nearest(np.clip(noisy, low + _BOUND_MARGIN, high - _BOUND_MARGIN))
 
         return act
 

@@ -1,8 +1,10 @@
 """Playing episodes side by side, so that a policy acts on all of them at once."""
 
 import dataclasses
+import itertools
+import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -41,11 +43,19 @@ def observation_parts(layout: ObservationLayout, observation: Any) -> list[np.nd
 
 
 def env_action(env: gymnasium.Env, action: np.ndarray) -> Any:
-    if isinstance(env.action_space, gymnasium.spaces.Discrete):
-        return int(action)
-    if isinstance(env.action_space, gymnasium.spaces.MultiBinary | gymnasium.spaces.MultiDiscrete):
-        action = action.astype(env.action_space.dtype)
-    return action.reshape(env.action_space.shape or ())
+    return _in_space(env.action_space, iter(np.ravel(action)))
+
+
+def _in_space(space: Any, numbers: Iterator[Any]) -> Any:
+    """A Dict's keys are taken in sorted order, as `ActionLayout` has them."""
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _in_space(space[key], numbers) for key in sorted(space.spaces)}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return tuple(_in_space(child, numbers) for child in space.spaces)
+    if isinstance(space, gymnasium.spaces.Discrete):
+        return int(next(numbers))
+    action = np.array([*itertools.islice(numbers, math.prod(space.shape))]).reshape(space.shape)
+    return action if space.dtype.kind == "f" else np.rint(action).astype(space.dtype)
 
 
 def _mask_in(info: dict[str, Any], n_choices: int) -> np.ndarray:

@@ -119,6 +119,7 @@ class LoadedPolicy:
     """Maps an observation, or a batch of them, to actions in the user's units.
 
     After training on a table, it also takes a dict or frame of the raw columns, by name.
+    For a Tuple or Dict action space, it gives a tuple or dict.
     Call `reset()` when an episode starts: planners and frame stacks remember earlier steps.
     """
 
@@ -133,7 +134,7 @@ class LoadedPolicy:
         self._state: list[Any] | None = None
         self._held = self._readings = None  # Those of the last step, and of the last observation.
 
-    def __call__(self, observation: Any, action_mask: Any = None, **extras: Any) -> np.ndarray:
+    def __call__(self, observation: Any, action_mask: Any = None, **extras: Any) -> Any:
         """A policy that was trained with masks needs one: True for each choice that is allowed.
 
         One that reaches goals needs `goal=`, unless the observation holds a `desired_goal`. One
@@ -150,7 +151,21 @@ class LoadedPolicy:
         else:
             action, self._state = self._compiled.step_with_noise(parts, state, noise)
         self._n_calls, self._held = self._n_calls + 1, self._readings
-        return action[0] if single else action
+        return self._task.actions.nested(action[0] if single else action)
+
+    def by_column(self, action: Any) -> dict[str, Any]:
+        """One of its actions, or a batch, under the table's column names, with labels as text."""
+        layout, action = self._task.actions, np.asarray(action)
+        if layout.parts or not layout.names:
+            raise InputError("The policy's actions are not the columns of a table.")
+        if layout.labels:
+            return {" + ".join(layout.names): np.array(layout.labels)[action].tolist()}
+        rows = action.reshape(*action.shape[: action.ndim - len(layout.shape)], len(layout.names))
+        columns = zip(
+            np.moveaxis(rows, -1, 0), layout.texts or [()] * len(layout.names), strict=True
+        )
+        cells = (np.array(labels)[c.astype(int)] if labels else c for c, labels in columns)
+        return {name: each.tolist() for name, each in zip(layout.names, cells, strict=True)}
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the episode. With a seed, the noise also starts again from it."""

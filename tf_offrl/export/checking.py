@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_offrl.base.errors import TrainingError, first_line
 from tf_offrl.core.random import FedKey, Key
-from tf_offrl.export.guards import OUTPUTS, Guarded
+from tf_offrl.export.guards import Guarded
 from tf_offrl.export.probes import probe_observations
 
 _TOLERANCE = 1e-3  # In half-widths of the action box.
@@ -57,7 +57,7 @@ def largest_difference(guarded: Guarded, reloaded: Reloaded) -> float:
                 raise TrainingError(
                     f"The export fails to run, so it was not kept: {reason}."
                 ) from error
-            if any(not np.array_equal(found[name], expected[name]) for name in OUTPUTS[1:]):
+            if any(not np.array_equal(found[name], expected[name]) for name in guarded.outputs[1:]):
                 raise TrainingError("The export misjudges its inputs, so it was not kept.")
             errors.append(np.abs(np.subtract(found["action"], expected["action"])).reshape(n, -1))
     if not (np.array(errors) <= (0 if layout.discrete else _TOLERANCE * layout.half_width)).all():

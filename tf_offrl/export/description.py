@@ -19,6 +19,18 @@ def describe(guarded: Guarded, inputs: Inputs) -> dict[str, Any]:
         "ranges": ranges and {"low": ranges[0], "high": ranges[1], "margin": MARGIN},
         "goal_columns": task.goal_columns,
         "action": _action(guarded),
+        "outputs": guarded.outputs,
+        "limits": [
+            {
+                "limit": limit.label,
+                "kind": limit.kind,
+                "formula": limit.formula,
+                "bound": limit.bound if limit.kind == "mean" else None,
+                "per_step": limit.per_step,
+                "checked": limit in guarded.checked_limits,
+            }
+            for limit in task.limits
+        ],
     }
 
 
@@ -29,8 +41,10 @@ def _action(guarded: Guarded) -> dict[str, Any]:
         "columns": layout.names,
         "labels": layout.labels,
         "fallback": guarded.fallback.tolist(),
+        "parts": [{"key": part.path, "shape": part.shape} for part in layout.parts],
     }
     if layout.discrete:  # A mask has a flag for each of `values`.
         return described | {"values": layout.choices.tolist(), "switches": layout.switches}
     limit = None if max_change is None else max_change.tolist()
-    return described | {"low": layout.low, "high": layout.high, "max_change": limit}
+    mixed = {"levels": layout.levels, "texts": layout.texts, "whole": layout.whole}
+    return described | {"low": layout.low, "high": layout.high, "max_change": limit} | mixed

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.base.errors import InputError, suggestion
 from tf_offrl.core import units
 from tf_offrl.core.agent import State
 from tf_offrl.core.features import Encoding
-from tf_offrl.core.layouts import ActionLayout, Part
+from tf_offrl.core.layouts import Part
 from tf_offrl.core.random import Key
-from tf_offrl.core.task import ACTION_MASK, GOAL, PREVIOUS_REWARD, Task
+from tf_offrl.core.task import ACTION_MASK, GOAL, PREVIOUS_REWARD
 from tf_offrl.core.user_policy import UserPolicy
+from tf_offrl.export import limit_checks
+from tf_offrl.export.given_actions import read_fallback, read_max_change, usual_action
 from tf_offrl.export.probes import probe_observations
 
-OUTPUTS = ("action", "valid", "in_range")
+WITHIN_LIMITS = "within_limits"
+FLAGS = ("valid", "in_range", WITHIN_LIMITS)
 PREVIOUS_ACTION = "previous_action"
 # Of a range's width. New data from the same plant often passes the old extremes a little.
 MARGIN = 0.05
@@ -34,7 +36,7 @@ class Guarded:
     """`ranges` holds the least and the most that training saw of each number but the pixels.
 
     By default they are the task's. `max_change` and `fallback` are in the user's units, and
-    `fallback` may be a label.
+    `fallback` may be a label. `outputs` names what a step gives, in order.
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class Guarded:
         seen = self.task.observation_statistics
         self.ranges = ranges or ((seen.low, seen.high) if seen else None)
         self.inputs, actions = self.task.inputs, self.task.actions
+        self.checked_limits = limit_checks.checked(self.task)
+        self.outputs = ("action", *(FLAGS if self.checked_limits else FLAGS[:-1]))
         self.max_change = read_max_change(actions, max_change)
         if self.max_change is not None:
             self.inputs += (Part((PREVIOUS_ACTION,), actions.shape),)
@@ -59,7 +63,7 @@ class Guarded:
             self._ranks = np.argsort(np.argsort(-counts, kind="stable")).astype(np.float32)
             self.fallback = actions.choices[self._ranks.argmin()]
         else:
-            self.fallback = _mean_action(self.task) if given is None else given
+            self.fallback = usual_action(self.task) if given is None else given
 
     def initial_state(self, n: Any) -> State:
         state = self.user_policy.policy.initial_state(n)
@@ -89,7 +93,8 @@ class Guarded:
         valid = functools.reduce(tf.logical_and, checks if sound is None else [*checks, sound])
         chosen, following = self.user_policy.act(clean, _own(state), key)
         if task.actions.discrete:
-            action, valid = self._choice(chosen, valid, extras.get(ACTION_MASK))
+            chosen, valid = self._choice(chosen, valid, extras.get(ACTION_MASK))
+            action = units.action_to_user(task.actions, chosen)
         else:
             valid &= is_finite(chosen)
             action = by_row(valid, units.action_to_user(task.actions, chosen), self.fallback)
@@ -104,7 +109,16 @@ class Guarded:
             following = following | {_TAINTED: tf.maximum(tainted - 1, left)}
             in_range &= tainted < 1
         state = {name: by_row(valid, following[name], state[name]) for name in state}
-        return dict(zip(OUTPUTS, (action, valid, valid & in_range), strict=True)), state
+        found = [action, valid, valid & in_range]
+        if self.checked_limits:
+            size = task.actions.size
+            taken = (
+                tf.one_hot(chosen, size)
+                if task.actions.discrete
+                else tf.reshape(action, (-1, size))
+            )
+            found.append(valid & limit_checks.are_kept(task, self.checked_limits, flat, taken))
+        return dict(zip(self.outputs, found, strict=True)), state
 
     def after_action(self, state: State, action: tf.Tensor) -> State:
         """The state if `action`, as a dataset stores it, was taken in place of the policy's."""
@@ -136,8 +150,20 @@ class Guarded:
 
     def _limited(self, action: tf.Tensor, previous: tf.Tensor) -> tf.Tensor:
         (low, high), most = self._reach(), self.max_change
-        action = tf.minimum(tf.maximum(action, previous - most), previous + most)
-        return tf.minimum(tf.maximum(action, low), high)
+        layout, least, most = self.task.actions, previous - most, previous + most
+        if layout.whole:
+            whole = np.reshape(layout.whole, layout.shape)
+            least, most = (
+                tf.where(whole, -tf.floor(-least), least),
+                tf.where(whole, tf.floor(most), most),
+            )
+        limited = tf.minimum(tf.maximum(action, least), most)
+        limited = tf.minimum(tf.maximum(limited, low), high)
+        return (
+            tf.where(layout.is_choice.reshape(layout.shape), action, limited)
+            if layout.levels
+            else limited
+        )
 
     def _is_usable(self, part: Part, values: tf.Tensor) -> tf.Tensor:
         rows = tf.reshape(values, (-1, math.prod(part.shape)))
@@ -181,7 +207,7 @@ class Guarded:
         if mask is not None:
             valid &= tf.reduce_sum(tf.one_hot(index, size) * mask, 1) > 0
             fallback = tf.argmax(mask * (size - self._ranks), 1, tf.int32)
-        return units.action_to_user(self.task.actions, tf.where(valid, index, fallback)), valid
+        return tf.where(valid, index, fallback), valid
 
 
 def _own(state: State) -> State:
@@ -209,52 +235,6 @@ def require_shape(values: tf.Tensor, shape: Sequence[int], batch: tf.Tensor) -> 
 
 def by_row(rows: tf.Tensor, values: tf.Tensor, otherwise: Any) -> tf.Tensor:
     return tf.where(tf.reshape(rows, [-1] + [1] * (values.shape.rank - 1)), values, otherwise)
-
-
-def read_max_change(layout: ActionLayout, given: Sequence[Any]) -> np.ndarray | None:
-    if not len(given):
-        return None
-    if layout.discrete:
-        raise InputError("--max_change needs actions that are amounts, and these are choices.")
-    amounts = _amounts(layout, given, "--max_change")
-    if not (amounts > 0).all():
-        raise InputError("--max_change must be above 0.")
-    return amounts
-
-
-def read_fallback(layout: ActionLayout, given: Sequence[Any]) -> Any:
-    """Amounts, or the index of a choice."""
-    if not len(given):
-        return None
-    if layout.discrete:
-        names = [layout.name_of(index) for index in range(layout.size)]
-        text = ",".join(map(str, given))
-        name = f"[{', '.join(map(str.strip, text.split(',')))}]" if layout.switches else text
-        if name not in names:
-            raise InputError(f"--fallback={text} is not a choice. {suggestion(name, names[:50])}")
-        return names.index(name)
-    # It may lie outside the logged actions: the safe setting is often one that was never used.
-    return _amounts(layout, given, "--fallback")
-
-
-def _amounts(layout: ActionLayout, given: Sequence[Any], flag: str) -> np.ndarray:
-    try:
-        amounts = np.broadcast_to(np.array(given, np.float32), layout.size)
-        if np.isfinite(amounts).all():
-            return amounts.reshape(layout.shape).copy()
-    except ValueError:
-        pass
-    raise InputError(
-        f"{flag} needs one finite number, or one for each of the action's {layout.size}, "
-        f"not {','.join(map(str, given))}."
-    )
-
-
-def _mean_action(task: Task) -> np.ndarray:
-    layout = task.actions
-    mean = np.array(task.action_statistics.mean if task.action_statistics else 0.0)
-    action = np.clip(layout.centre + layout.half_width * mean, layout.low, layout.high)
-    return action.astype(np.float32).reshape(layout.shape)
 
 
 def _own_counts(user_policy: UserPolicy) -> tuple[int, ...]:

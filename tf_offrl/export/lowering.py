@@ -100,6 +100,7 @@ _RULES: dict[str, Rule] = {
     "Reciprocal": _of_inputs(lambda x: 1 / x),
     "Expm1": _of_inputs(lambda x: tf.exp(x) - 1),
     "Log1p": _of_inputs(lambda x: tf.math.log(1 + x)),
+    "IsFinite": _of_inputs(lambda x: tf.abs(x) <= x.dtype.max),
     "Erfc": _of_inputs(lambda x: 1 - tf.math.erf(x)),
     "SelectV2": _select,
 }

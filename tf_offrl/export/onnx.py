@@ -11,7 +11,7 @@ from tensorflow.python.framework.function_def_to_graph import function_def_to_gr
 from tf_offrl.base.errors import InputError, first_line, missing_extra
 from tf_offrl.export import lowering, portable
 from tf_offrl.export.checking import Reloaded
-from tf_offrl.export.guards import OUTPUTS, Guarded
+from tf_offrl.export.guards import Guarded
 from tf_offrl.export.signatures import Inputs
 
 _OPSET = 17
@@ -31,7 +31,7 @@ def require_packages() -> None:
 
 def save(guarded: Guarded, path: Path) -> Inputs:
     # Here, inputs and outputs share one set of names.
-    reserved = (*OUTPUTS, portable.NEXT_STATE)
+    reserved = (*guarded.outputs, portable.NEXT_STATE)
     function, inputs, outputs = portable.trace(guarded, lowering.FOR_ONNX, reserved)
     produced = dict(zip(sorted(outputs), function.outputs, strict=True))
     tensors = dict(zip(inputs, function.inputs, strict=False))

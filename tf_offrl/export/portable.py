@@ -11,7 +11,7 @@ from tf_offrl.core.layouts import Part
 from tf_offrl.core.random import FedKey
 from tf_offrl.export import lowering
 from tf_offrl.export.checking import Reloaded
-from tf_offrl.export.guards import OUTPUTS, Guarded, by_row, is_finite, require_shape
+from tf_offrl.export.guards import Guarded, by_row, is_finite, require_shape
 from tf_offrl.export.signatures import Inputs, name_inputs, operations
 
 NOISE, STATE, NEXT_STATE = "noise", "policy_state", "next_policy_state"
@@ -59,7 +59,7 @@ def trace(
     `checks_widths` is for a runtime that resizes an input to whatever it is given.
     """
     packing, columns = Packing(guarded), dict[str, slice]()
-    outputs = [*OUTPUTS, *[NEXT_STATE] * bool(packing.size)]
+    outputs = [*guarded.outputs, *[NEXT_STATE] * bool(packing.size)]
 
     def step(parts: Sequence[tf.Tensor], noise: Any, packed: Any) -> list[tf.Tensor]:
         state: State = {}

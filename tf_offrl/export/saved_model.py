@@ -12,7 +12,7 @@ from tf_offrl.core.agent import State
 from tf_offrl.core.layouts import Part
 from tf_offrl.core.random import Key
 from tf_offrl.export.checking import Reloaded
-from tf_offrl.export.guards import OUTPUTS, Guarded, require_shape
+from tf_offrl.export.guards import Guarded, require_shape
 from tf_offrl.export.portable import NEXT_STATE, STATE, Packing
 from tf_offrl.export.signatures import Inputs, name_inputs, operations
 
@@ -103,7 +103,7 @@ def reload(guarded: Guarded, path: Path, inputs: Inputs) -> Reloaded:
         if (index := next(steps)) == 0:
             state.update({f"state_{k}": v for k, v in loaded.initial_state(len(noise)).items()})
         found = signatures["step"](**named(parts), **state, seed=tf.constant([0, index]))
-        state.update({name: value for name, value in found.items() if name not in OUTPUTS})
+        state.update({name: value for name, value in found.items() if name not in guarded.outputs})
         return found
 
     def serve(parts: Sequence[np.ndarray], noise: np.ndarray) -> Any:

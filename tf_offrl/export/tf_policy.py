@@ -15,7 +15,7 @@ from tf_offrl.core.random import Key
 from tf_offrl.core.task import PREVIOUS_REWARD, Task
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.export.checking import Reloaded
-from tf_offrl.export.guards import OUTPUTS, Guarded, by_row
+from tf_offrl.export.guards import Guarded, by_row
 from tf_offrl.export.signatures import Inputs, name_inputs
 from tf_offrl.ops import densities
 
@@ -68,7 +68,9 @@ def make_tf_policy(
                 specs.from_spec(time_step_spec),
                 action_spec,
                 state_spec or (),
-                {name: tf.TensorSpec((), tf.bool) for name in OUTPUTS[1:]} if guarded else (),
+                {name: tf.TensorSpec((), tf.bool) for name in guarded.outputs[1:]}
+                if guarded
+                else (),
                 automatic_state_reset=False,
             )
             self.weights = user_policy.variables  # PolicySaver finds variables through attributes.
@@ -100,7 +102,7 @@ def make_tf_policy(
 
         @tf.autograph.experimental.do_not_convert
         def _distribution(self, time_step: Any, policy_state: Any) -> Any:
-            if guarded or user_policy.policy.distribution is None:
+            if guarded or task.actions.levels or user_policy.policy.distribution is None:
                 raise NotImplementedError(f"The policy {user_policy.label} has no density.")
             given = (*parts_and_state(time_step, policy_state), Key.at(0, 0))
             found = user_policy.distribution(*given)

@@ -18,6 +18,8 @@ from tf_offrl.networks.mlp import MLP, ObservationMLP
 from tf_offrl.ops import choices
 from tf_offrl.ops.gaussians import SquashedGaussian
 
+_CHOICE_NOISE = 0.78  # Over the number of levels, it reaches each neighbour a tenth of the time.
+
 
 class GaussianActor(Network):
     """BRAC's tanh-Gaussian policy: the log standard deviation moves smoothly within (-5, 0)."""
@@ -69,17 +71,22 @@ class DeterministicActor(Network):
     ) -> None:
         super().__init__()
         self.mlp = ObservationMLP(settings, task, hidden, task.actions.size, rng, init, **options)
+        self._actions = task.actions
 
     def call(self, observation: tf.Tensor) -> tf.Tensor:
         return tf.tanh(self.mlp(observation))
 
-    def noisy(self, observation: tf.Tensor, key: Key, std: float, limit: float = 2.0) -> tf.Tensor:
+    def noisy(self, observation: tf.Tensor, key: Key, std: Any, limit: float = 2.0) -> tf.Tensor:
         action = self(observation)
         noise = tf.clip_by_value(std * key.normal(shape_of(action)), -limit, limit)
         return tf.clip_by_value(action + noise, -1.0, 1.0)
 
     def policies(self, noise: float) -> dict[str, Policy]:
-        explore = Policy.stateless(lambda seen, key: self.noisy(seen, key, noise), evaluated=())
+        std: Any = noise
+        if noise and self._actions.levels:  # Noise that suits an amount would never flip a switch.
+            least = [_CHOICE_NOISE / len(each) if each else 0 for each in self._actions.levels]
+            std = np.maximum(noise, least).astype(np.float32)
+        explore = Policy.stateless(lambda seen, key: self.noisy(seen, key, std), evaluated=())
         return {"main": Policy.stateless(lambda seen, key: self(seen)), "explore": explore}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_offrl.core import units
 from tf_offrl.core.task import Task
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.initializers import FAN_IN, Init
@@ -24,15 +25,18 @@ class Critics(Network):
         init: Init = FAN_IN,
         *,
         action_size: int | None = None,
+        chunk_size: int = 1,
         **options: Any,
     ) -> None:
         """Reads `n_critics`, `critic_layers` and `critic_layer_norm`. Members share an encoder.
 
-        `action_size` is for scoring more than one action, such as a chunk or a goal beside it.
+        They score `chunk_size` actions in a row, each snapped if it is mixed. `action_size` is for
+        scoring anything else, such as an action beside a goal, which they take as it is.
         """
         super().__init__()
         self.encoder = make_encoder(settings, task, rng)
-        n_in = self.encoder.size + (action_size or task.actions.size)
+        n_in = self.encoder.size + (action_size or chunk_size * task.actions.size)
+        self._mixed = task.actions if task.actions.mixed and not action_size else None
         options["layer_norm"] = settings.critic_layer_norm
         self.members = [
             MLP(n_in, settings.critic_layers, 1, rng, init, **options)
@@ -56,6 +60,9 @@ class Critics(Network):
         self, members: list[MLP], observation: tf.Tensor, action: tf.Tensor
     ) -> list[tf.Tensor]:
         features = self.encoder(observation)
+        if self._mixed:
+            each = tf.split(action, action.shape[-1] // self._mixed.size, axis=-1)
+            action = tf.concat([units.snap(self._mixed, one) for one in each], axis=-1)
         if is_worth_sharing(features, action):
             return [member.call_beside(features, action) for member in members]
         inputs = beside(features, action)

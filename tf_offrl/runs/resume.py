@@ -57,7 +57,10 @@ class Claim:
         if data and data.fingerprint != dataset.fingerprint:
             was = data.source or "arrays"
             raise _refusal(self.directory, f"its dataset ({was}) had other contents")
-        if (stored.actions.low, stored.actions.high) != (task.actions.low, task.actions.high):
+        # Where no setting gives the types, an earlier release's own guess at them stands.
+        has_types = dataset.reading and dataset.reading.settings.action_type
+        compared = ("low", "high", "levels", "whole") if has_types else ("low", "high")
+        if any(getattr(stored.actions, name) != getattr(task.actions, name) for name in compared):
             were = stored.actions.describe()
             raise _refusal(self.directory, f"its dataset's actions were {were}")
         return stored

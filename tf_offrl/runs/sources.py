@@ -235,9 +235,8 @@ def _with_bounds(dataset: Dataset, experiment: Experiment) -> Dataset:
                 f"has {layout.size}."
             )
         sides[side] = tuple(np.broadcast_to(given or getattr(layout, side), layout.size).tolist())
-    if (np.array(sides["low"]) > sides["high"]).any():
+    if ((np.array(sides["low"]) > sides["high"]) & ~layout.is_choice).any():
         raise InputError(
             f"Experiment.action_low {sides['low']} exceeds action_high {sides['high']}."
         )
-    bounded = dataclasses.replace(layout, low=sides["low"], high=sides["high"])
-    return dataclasses.replace(dataset, action_layout=bounded)
+    return dataclasses.replace(dataset, action_layout=layout.with_bounds(**sides))

@@ -83,7 +83,7 @@ class FlowAgent(CriticAgent):
         self.flow = Flow(settings, task, self.size, rng)
         self.critics, self.target_critics = with_target(
             lambda: Critics(
-                settings, task, rng, GLOROT, action_size=self.size, activation=tanh_gelu
+                settings, task, rng, GLOROT, chunk_size=settings.chunk_size, activation=tanh_gelu
             )
         )
         self.flow_optimizer = settings.optimizer_for("flow", self.flow)

@@ -55,9 +55,14 @@ def of_named(title: str, stored: Mapping[str, Any], request: Request) -> Table:
     return dataclasses.replace(_table(title, named, stated), notes=notes)
 
 
-def of_roles(title: str, given: Mapping[str, Any], *notes: str, **stated: Any) -> Table:
-    """For a format that says which array has which role. Observations and actions may be nested."""
-    arrays, roles, paths = dict[str, Any](), {}, dict[str, layouts.Path]()
+def of_roles(
+    title: str, given: Mapping[str, Any], *notes: str, others: Any = (), **stated: Any
+) -> Table:
+    """For a format that says which array has which role. Observations and actions may be nested.
+
+    `others` are named arrays with no role, which a limit may read.
+    """
+    arrays, roles, paths = dict[str, Any](others), {}, dict[str, layouts.Path]()
     for role, nested in given.items():
         if nested is None:
             continue

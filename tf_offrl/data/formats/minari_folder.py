@@ -65,10 +65,11 @@ def read(folder: Path, request: Request) -> Table:
     if left_out := text_keys(space):
         warnings.append(f"The observation's text was left out: {listed(left_out)}.")
     choose = functools.partial(_choose_infos, request, declared, title)
+    paths = [part.path for part in (declared.parts if declared else ())] or [()]
     if storage == "hdf5":
-        stored = minari_storage.hdf5_episodes(folder, layout, n_episodes, choose)
+        stored = minari_storage.hdf5_episodes(folder, layout, paths, n_episodes, choose)
     else:
-        stored = minari_storage.arrow_episodes(folder, layout, n_episodes, storage, choose)
+        stored = minari_storage.arrow_episodes(folder, layout, paths, n_episodes, storage, choose)
     width = math.prod(declared.shape) if declared else 1
     require_within_limits(n_rows := n_steps + n_episodes, width, title)
     n_bytes = n_rows * (layout.size * np.dtype(layout.dtype).itemsize + 8 * width + 10)
@@ -76,8 +77,16 @@ def read(folder: Path, request: Request) -> Table:
     episodes = _usable(stored, layout, width, n_steps, request, title, warnings)
     arrays, locate = _as_rows(episodes, layout, declared, own, n_rows, on_disk)
     fields["has_rewards"] = own.has_rewards
+    others = {
+        name: arrays.pop(name) for name in list(arrays) if name.startswith(minari_infos.OTHER)
+    }
     table = of_roles(
-        title, arrays, observation_layout=layout, action_layout=declared, fields=fields
+        title,
+        arrays,
+        others=others,
+        observation_layout=layout,
+        action_layout=declared,
+        fields=fields,
     )
     return dataclasses.replace(table, locate=locate, warnings=tuple(warnings))
 
@@ -113,7 +122,8 @@ def _choose_infos(
         if getattr(request.settings, role) is None:
             found = roles.recognized(role, keys, request.earlier.usual_names or roles.USUAL_NAMES)
         chosen |= {role: found[0]} if len(found) == 1 else {}
-    return chosen
+    named = (name for outcome in request.outcomes for name, _ in outcome.references())
+    return chosen | {minari_infos.OTHER + key: key for n in named for key in header.called(n)}
 
 
 def _usable(

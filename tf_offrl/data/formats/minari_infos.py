@@ -1,4 +1,4 @@
-"""Masks, propensities and times, which Minari keeps among an episode's infos."""
+"""Masks, propensities, times and costs, which Minari keeps among an episode's infos."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,7 @@ from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.data.dataset import MASKS, Dataset
 
 TIME = "tf_offrl_time"
+OTHER = "infos/"  # Begins the name of one that a limit reads, such as a cost.
 
 
 def as_rows(
@@ -21,16 +22,21 @@ def as_rows(
         if len(values) - n_steps not in (0, 1) or values.dtype.kind not in "biuf" or not is_single:
             raise InputError(
                 f"{place}: its {role} is {values.dtype} of shape {values.shape}, which does not "
-                f"fit {n_steps:,} steps. Set TableColumns.{role}='' to do without."
+                f"fit {n_steps:,} steps.{remedy(role)}"
             )
         values = values.reshape(len(values), -1) if role == "action_mask" else values.reshape(-1)
         # Either end may be the filler. In doubt it is the reset's, as Minari records it.
-        if role == "propensity" and not (values[0] > 0 and not values[-1] > 0):
+        has_last_filler = values[0] > 0 and not values[-1] > 0 if role == "propensity" else False
+        if (role == "propensity" and not has_last_filler) or role.startswith(OTHER):
             values = values[-n_steps:]
         if role == "action_mask" and layout and values.shape[1] == sum(map(len, layout.switches)):
             values = values if values.shape[1] == layout.size else _combined(values == 1, layout)
         rows[role] = np.concatenate([values, np.ones_like(values[:1])])[: n_steps + 1]
     return rows
+
+
+def remedy(role: str) -> str:
+    return "" if role.startswith(OTHER) else f" Set TableColumns.{role}='' to do without."
 
 
 def of_steps(dataset: Dataset, steps: slice) -> dict[str, np.ndarray]:

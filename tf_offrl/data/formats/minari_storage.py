@@ -1,7 +1,7 @@
 """The episodes of a Minari dataset, from hdf5, arrow or parquet storage.
 
 The storage is read directly: Minari 0.5.4 splits arrow episodes longer than 32,768 rows,
-and its own iterator decodes all the infos, of which training uses two at most.
+and its own iterator decodes all the infos, of which training uses few.
 """
 
 import io
@@ -20,7 +20,9 @@ from PIL import Image
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
-from tf_offrl.core.layouts import ObservationLayout, Part
+from tf_offrl.core.layouts import ObservationLayout
+from tf_offrl.core.layouts import Path as Keys
+from tf_offrl.data.formats.minari_infos import remedy
 from tf_offrl.data.roles import natural_order
 from tf_offrl.data.table import blaming
 
@@ -64,7 +66,11 @@ def _space_of(row: Any) -> spaces.Space:
 
 
 def hdf5_episodes(
-    folder: Path, layout: ObservationLayout, count: int, choose: ChooseInfos
+    folder: Path,
+    layout: ObservationLayout,
+    action_paths: list[Keys],
+    count: int,
+    choose: ChooseInfos,
 ) -> Iterator[Episode]:
     path = folder / "main_data.hdf5"
     with blaming(path), h5py.File(path, locking=False) as file:
@@ -77,22 +83,30 @@ def hdf5_episodes(
             prefix = f"episode_{index}/"
             parts = []
             for part in layout.parts:
-                keys = [key if isinstance(key, str) else f"_index_{key}" for key in part.path]
-                array = _read_array(file, prefix + "/".join(["observations", *keys]))
+                array = _read_array(file, prefix + _stored_at("observations", part.path))
                 is_jpeg = len(part.shape) >= 2 and (array.ndim == 2 or array.dtype == object)
                 parts.append(_decode_jpeg(array) if is_jpeg and array.dtype.kind in "uO" else array)
-            rest = [_read_array(file, prefix + n) for n in ("actions", "rewards", "terminations")]
+            taken = [_read_array(file, prefix + _stored_at("actions", p)) for p in action_paths]
+            rest = [_read_array(file, prefix + name) for name in ("rewards", "terminations")]
             _require_infos(chosen, file.get(f"{prefix}infos", ()) if chosen else (), path, index)
             infos = {role: _read_array(file, f"{prefix}infos/{chosen[role]}") for role in chosen}
-            yield Episode(parts, rest[0], rest[1], rest[2], infos)
+            yield Episode(parts, _side_by_side(taken), rest[0], rest[1], infos)
+
+
+def _stored_at(name: str, path: Keys) -> str:
+    return "/".join([name, *(key if isinstance(key, str) else f"_index_{key}" for key in path)])
+
+
+def _side_by_side(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.hstack([a.reshape(len(a), -1) for a in arrays])
 
 
 def _require_infos(chosen: dict[str, str], keys: Any, place: Path, index: int) -> None:
     for role, key in chosen.items():
         if key not in keys:
             raise InputError(
-                f"{place}: the infos of episode {index} lack {key!r}, which episode 0 has. Set "
-                f"TableColumns.{role}='' to do without."
+                f"{place}: the infos of episode {index} lack {key!r}, which episode 0 has."
+                + remedy(role)
             )
 
 
@@ -110,7 +124,12 @@ def _read_array(file: h5py.File, name: str) -> np.ndarray:
 
 
 def arrow_episodes(
-    folder: Path, layout: ObservationLayout, count: int, storage: str, choose: ChooseInfos
+    folder: Path,
+    layout: ObservationLayout,
+    action_paths: list[Keys],
+    count: int,
+    storage: str,
+    choose: ChooseInfos,
 ) -> Iterator[Episode]:
     columns = ["observations", "actions", "rewards", "terminations"]
     chosen: dict[str, str] = {}
@@ -129,14 +148,15 @@ def arrow_episodes(
             table = stored.to_table(columns=columns + ["infos"] * bool(chosen))
             infos = {r: _to_numpy(table["infos"].combine_chunks().field(chosen[r])) for r in chosen}
             observed = table["observations"].combine_chunks()
-            parts = [_arrow_part(observed, part) for part in layout.parts]
+            parts = [_arrow_part(observed, part.path) for part in layout.parts]
             # The last row holds the final observation, and padding in the other columns.
-            rest = [_to_numpy(table[name].combine_chunks())[:-1] for name in columns[1:]]
-        yield Episode(parts, rest[0], rest[1], rest[2], infos)
+            taken = [_arrow_part(table["actions"].combine_chunks(), p)[:-1] for p in action_paths]
+            rest = [_to_numpy(table[name].combine_chunks())[:-1] for name in columns[2:]]
+        yield Episode(parts, _side_by_side(taken), rest[0], rest[1], infos)
 
 
-def _arrow_part(column: pa.Array, part: Part) -> np.ndarray:
-    for key in part.path:
+def _arrow_part(column: pa.Array, path: Keys) -> np.ndarray:
+    for key in path:
         column = column.field(str(key))
     is_jpeg = pa.types.is_binary(column.type)
     return _decode_jpeg(column.to_pylist()) if is_jpeg else _to_numpy(column)

@@ -152,7 +152,7 @@ def _episodes(dataset: Dataset) -> Iterator[EpisodeBuffer]:
         yield EpisodeBuffer(
             id=index,
             observations=dataset.observation_layout.unflatten(frames),
-            actions=actions.astype(np.int64) if layout.discrete else actions,
+            actions=layout.nested(actions.astype(np.int64) if layout.discrete else actions),
             rewards=dataset.rewards[start : start + length],
             terminations=is_last & dataset.terminated[index],
             truncations=is_last & ~dataset.terminated[index],

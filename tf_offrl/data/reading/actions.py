@@ -11,11 +11,12 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.core.features import category
 from tf_offrl.core.layouts import MOST_CHOICES, ActionLayout, require_few_choices
 from tf_offrl.data import arrays, cache
+from tf_offrl.data.columns import CONTINUOUS, DISCRETE, WHOLE
+from tf_offrl.data.reading import mixed
 from tf_offrl.data.reading.log import Log
 from tf_offrl.data.reading.observations import warn_of_spellings
-from tf_offrl.data.reading.series import distinct
+from tf_offrl.data.reading.series import Series, distinct
 
-_MOST_GUESSED_CHOICES = 32
 _RLLIB_OUTPUTS = ("action_dist_inputs", "action_logp")
 
 
@@ -36,17 +37,43 @@ def read(log: Log) -> Actions:
         # Such a row's action is never used, but must be of the right kind.
         rows = np.where(log.final, log.final.argmin(), np.arange(len(log)))
         columns = [series.taken(rows) for series in columns]
-    if any(series.is_text for series in columns):
-        log.decide(action_type="discrete")
-        return Actions(_labels(log, columns))
-    values = columns[0].values if len(columns) == 1 else np.hstack([s.rows for s in columns])
-    if stated and not log.settings.action_type:
+    has_text, values = any(series.is_text for series in columns), columns[0].values
+    if len(columns) > 1 and not has_text:
+        values = np.hstack([series.rows for series in columns])
+    if stated and not (log.settings.action_type or has_text):
         return Actions(values, stated)
-    wanted = log.settings.action_type or log.reading.action_type or log.stated.action_type
-    log.decide(action_type=wanted or _guess_type(log, values))
-    if log.reading.action_type == "continuous":
+    action_type, kinds = _types(log, columns, values, has_text=has_text)
+    log.decide(action_type=action_type, action_kinds=kinds)
+    if kinds:
+        return Actions(*mixed.read(log, columns, kinds))
+    if has_text:
+        return Actions(_labels(log, columns))
+    if action_type == CONTINUOUS:
         return Actions(values, _unbounded(values.shape[1:] or (1,)))
     return _as_choices(log, values[()])
+
+
+def _types(
+    log: Log, columns: list[Series], values: Any, *, has_text: bool
+) -> tuple[str, tuple[str, ...]]:
+    """The action's type, and if it is mixed, the type of each of its numbers."""
+    given, earlier = log.settings.action_type, log.reading
+    if earlier.action_kinds and len(earlier.action_kinds) == len(mixed.names(columns)):
+        if given == log.request.earlier.settings.action_type:
+            return CONTINUOUS, earlier.action_kinds
+    if isinstance(given, dict) or given == WHOLE:
+        kinds = mixed.given_kinds(log, columns)
+        are_codes = len(kinds) == 1 or all(s.is_text or _are_whole(s.values) for s in columns)
+        if set(kinds) == {DISCRETE} and are_codes:
+            return DISCRETE, ()
+        return CONTINUOUS, () if set(kinds) == {CONTINUOUS} else kinds
+    if known := given or earlier.action_type or log.stated.action_type:
+        return DISCRETE if has_text else known, ()
+    guess = DISCRETE if has_text else _guess_type(log, values)
+    may_mix = (has_text and "action_mask" not in log.parts) or guess == CONTINUOUS
+    if may_mix and (kinds := mixed.guessed_kinds(log, columns, has_text=has_text)):
+        return CONTINUOUS, kinds
+    return guess, ()
 
 
 def of_steps(log: Log, actions: Actions, steps: np.ndarray, on_disk: bool) -> tuple[Any, Any]:
@@ -65,6 +92,11 @@ def of_steps(log: Log, actions: Actions, steps: np.ndarray, on_disk: bool) -> tu
     if layout and not layout.discrete:
         amounts = cache.taken(values, steps, np.float32, on_disk).reshape(len(steps), width)
         layout = _unscale(log, amounts, layout)
+        if layout.levels and not (known := layout.includes(amounts)).all():
+            raise InputError(
+                f"{log.place(steps[known.argmin()])}: the action "
+                f"{amounts[known.argmin()].tolist()} is not among {layout.describe()}."
+            )
         return amounts, bounded_by_data(layout, amounts)
     taken = values[()][steps]
     if layout is None:
@@ -79,18 +111,14 @@ def of_steps(log: Log, actions: Actions, steps: np.ndarray, on_disk: bool) -> tu
 
 
 def names(log: Log) -> tuple[str, ...]:
-    return tuple(
-        series.name if series.width == 1 else f"{series.name}[{index}]"
-        for series in log.parts["action"]
-        for index in range(series.width)
-    )
+    return mixed.names(log.parts["action"])
 
 
 def bounded_by_data(layout: ActionLayout, actions: np.ndarray) -> ActionLayout:
     """Replaces infinite bounds by the extremes of the logged actions."""
     low = np.where(np.isfinite(layout.low), layout.low, actions.min(axis=0))
     high = np.where(np.isfinite(layout.high), layout.high, actions.max(axis=0))
-    return dataclasses.replace(layout, low=tuple(low.tolist()), high=tuple(high.tolist()))
+    return layout.with_bounds(low, high)
 
 
 def _unbounded(shape: tuple[int, ...]) -> ActionLayout:
@@ -119,7 +147,7 @@ def _guess_type(log: Log, values: Any) -> str:
             )
         return "discrete" if "action_mask" in log.parts else "continuous"
     seen = np.unique(rows)
-    are_few = len(seen) <= _MOST_GUESSED_CHOICES
+    are_few = len(seen) <= mixed.MOST_GUESSED_CHOICES
     if series.name in log.typed and values.dtype.kind == "f":
         are_indices = seen[0] in (0, 1) and np.ptp(seen) == len(seen) - 1
         are_few &= bool(are_indices and 1 < len(seen) <= len(rows) / 3)
@@ -160,8 +188,9 @@ def _labels(log: Log, columns: list[Any]) -> np.ndarray:
             warn_of_spellings(log, series, distinct(series.values)[0])
         elif not _are_whole(series.values):
             raise InputError(
-                f'The action mixes labels with the amounts in "{series.name}". It must be all '
-                "choices or all amounts: choose its columns with TableColumns.action."
+                f'The action mixes labels with the amounts in "{series.name}", so it cannot be '
+                "one choice. Set TableColumns.action_type by column, as in "
+                f"{ {series.name: CONTINUOUS} }."
             )
     if len(columns) == 1:
         return columns[0].values
@@ -191,8 +220,8 @@ def _unscale(log: Log, amounts: np.ndarray, layout: ActionLayout) -> ActionLayou
         raise InputError(f"{log.title}: the bounds do not fit actions of {layout.size} numbers.")
     low, high = (np.broadcast_to(side, layout.size) for side in bounds)
     amounts[:] = (high + low) / 2 + (high - low) / 2 * amounts.clip(-1, 1)
-    layout = dataclasses.replace(layout, low=tuple(low.tolist()), high=tuple(high.tolist()))
-    log.decide(action_bounds=(layout.low, layout.high))
+    layout = dataclasses.replace(layout, levels=(), whole=()).with_bounds(low, high)
+    log.decide(action_bounds=(layout.low, layout.high), action_kinds=())
     log.repaired(
         "scaled_actions", f"The actions were rescaled from -1 to 1 to {layout.describe()}."
     )

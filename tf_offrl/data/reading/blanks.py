@@ -198,7 +198,7 @@ def mark_bad_cells(log: Log) -> dict[str, np.ndarray]:
     for role in set(_VALUES) & set(log.parts):
         log.parts[role] = list(map(_with_filler, log.parts[role]))
     if "action" not in log.parts:
-        log.decide(action_type="discrete")
+        log.decide(action_type="discrete", action_kinds=())
         log.parts["action"] = [Series.of("action", np.zeros(len(log)))]
         marks[UNREAD_ACTION] = ~log.final
     return marks

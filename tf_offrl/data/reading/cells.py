@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from tf_offrl.base import cells
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.features import NO_NUMBER, as_numbers, category
-from tf_offrl.data.columns import Request
+from tf_offrl.data.columns import CONTINUOUS, DISCRETE, WHOLE, Request
 from tf_offrl.data.reading import times
 from tf_offrl.data.reading.series import Series
-from tf_offrl.data.roles import Header, Roles
+from tf_offrl.data.roles import Header, Roles, action_types
 from tf_offrl.data.table import Column, Table, require_within_limits
 
 FLAGS = ("terminal", "timeout", "done", "episode_start", "episode_end", "final")
@@ -61,6 +61,7 @@ class Cells:
         self.typed = {name for name in names if not isinstance(columns[name], pa.Array)}
         self._missing = set(map(category, self._settings.missing))
         self._categorical, self.dated = self._find_categorical(), set[str]()
+        self._types = action_types(self._settings, Header(roles.get("action", ()), table.title))
         numeric = {name: columns[name] for r in roles if r not in _KEYS for name in roles[r]}
         self.decimal = self._settings.decimal or self._find_decimal(numeric)
         self.parts: Parts = {
@@ -112,7 +113,7 @@ class Cells:
         if name in self._categorical and role in ("observation", "next_observation"):
             return self._categories(name, column)
         if not isinstance(column, pa.Array):
-            if role == "action" and _are_long_ids(column[:_SAMPLE], self._settings.action_type):
+            if role == "action" and _are_long_ids(column[:_SAMPLE], self._types.get(name)):
                 return self._texts(name, column[()], _label)
             return self._numbers(role, name, column, column)
         if cells.is_text(column) and str(column[0].as_py()).startswith(_PACKED):
@@ -124,7 +125,7 @@ class Cells:
         if role.endswith("action_mask") and len(self._roles[role]) == 1:
             if as_text or not _are_flags(name, values):
                 return self._texts(name, column, _label)
-        elif role == "action" and (as_text or self._holds_labels(column, values)):
+        elif role == "action" and (as_text or self._holds_labels(name, column, values)):
             return self._texts(name, column, lambda text: self._category(text) and _label(text))
         elif role in ("observation", "next_observation", "formula", "limits"):
             if as_text or self._holds_categories(column, values):
@@ -162,15 +163,15 @@ class Cells:
         garbled[no_value] = mapped(texts, lambda t: self._category(t).lower() not in NO_NUMBER)
         return garbled
 
-    def _holds_labels(self, column: Column, values: np.ndarray) -> bool:
-        wanted, unread = self._settings.action_type, np.isnan(values)
-        if values.ndim > 1 or wanted == "continuous":
+    def _holds_labels(self, name: str, column: Column, values: np.ndarray) -> bool:
+        wanted, unread = self._types.get(name), np.isnan(values)
+        if values.ndim > 1 or wanted in (CONTINUOUS, WHOLE):
             return False
         if _are_long_ids(values, wanted):
             return True
         if not cells.is_text(column) or not (garbled := self._garbled(column, unread)).any():
             return False
-        if wanted == "discrete":
+        if wanted == DISCRETE:
             return True
         if unread.all() and pc.count_distinct(column).as_py() <= _MOST_LABELS:
             return bool(pc.any(pc.match_substring_regex(column, r"\pL")).as_py())
@@ -239,7 +240,7 @@ def _label(text: str) -> str:
 
 def _are_long_ids(values: np.ndarray, action_type: str | None) -> bool:
     """A float would merge them."""
-    if values.ndim > 1 or values.dtype.kind not in "iuf" or action_type == "continuous":
+    if values.ndim > 1 or values.dtype.kind not in "iuf" or action_type in (CONTINUOUS, WHOLE):
         return False
     sizes = np.abs(values[np.isfinite(values)].astype(float))
     return bool(len(sizes) and sizes.min() >= 2**31 and 2**53 <= sizes.max() < 2**64)

@@ -17,6 +17,7 @@ class Alignment:
         self._task, self._theirs, self._ours = task, log.action_layout, task.actions
         self._columns = _observation_columns(task.observations, log.observation_layout, owner)
         self._places = _action_places(task.actions, log.action_layout, owner)
+        self._labels = _label_places(task.actions, log.action_layout, self._places, owner)
 
     def observation(self, frame: tf.Tensor) -> tf.Tensor:
         return units.observation_to_agent(self._task, tf.gather(frame, self._columns, axis=1))
@@ -32,6 +33,7 @@ class Alignment:
         if self._ours.discrete:
             return self.choices(features)
         given = self.choices(self._theirs.centre + self._theirs.half_width * features)
+        given = _recounted(given, {at: _inverse(*each) for at, each in self._labels.items()})
         # Zeros stand for the actions before an episode's start, in any units.
         is_filler = tf.reduce_all(features == 0, axis=1, keepdims=True)
         return tf.where(is_filler, 0.0, units.action_to_agent(self._ours, given))
@@ -40,6 +42,7 @@ class Alignment:
         if self._ours.discrete:
             return tf.gather(self._places, action)
         given = tf.reshape(units.action_to_user(self._ours, action), (-1, self._ours.size))
+        given = _recounted(given, {at: places for at, (places, _) in self._labels.items()})
         given = tf.gather(given, self._places.argsort(), axis=1)
         # Not clipped to the log's bounds, which would put another policy in this one's place.
         given = (given - self._theirs.centre) / self._theirs.half_width
@@ -83,6 +86,38 @@ def _action_places(ours: ActionLayout, theirs: ActionLayout, owner: str) -> np.n
         )
     place_of = {name: index for index, name in enumerate(logged)}
     return np.array([place_of[name] for name in own], np.int32)
+
+
+def _label_places(
+    ours: ActionLayout, theirs: ActionLayout, places: np.ndarray, owner: str
+) -> dict[int, tuple[list[int], int]]:
+    """For each coordinate of text: where its labels lie among the log's, and how many those are."""
+    found = {}
+    for index, place in enumerate(places if ours.texts or theirs.texts else ()):
+        own, logged = ours.texts and ours.texts[index], theirs.texts and theirs.texts[place]
+        if not set(own) <= set(logged) or (logged and not own):
+            raise InputError(
+                f"{owner} chooses {_described(ours)}, but the judged data's actions are "
+                f"{_described(theirs)}. Judge it on its own."
+            )
+        if own != logged:
+            found[index] = [logged.index(label) for label in own], len(logged)
+    return found
+
+
+def _inverse(places: list[int], n_logged: int) -> list[int]:
+    """A label that the policy never saw stands as its first."""
+    return [places.index(place) if place in places else 0 for place in range(n_logged)]
+
+
+def _recounted(actions: tf.Tensor, tables: dict[int, list[int]]) -> tf.Tensor:
+    if not tables:
+        return actions
+    columns = tf.unstack(actions, axis=1)
+    for index, table in tables.items():
+        label = tf.clip_by_value(tf.cast(columns[index] + 0.5, tf.int32), 0, len(table) - 1)
+        columns[index] = tf.gather(np.array(table, np.float32), label)
+    return tf.stack(columns, axis=1)
 
 
 def _described(layout: ActionLayout) -> str:

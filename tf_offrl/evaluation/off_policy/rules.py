@@ -1,13 +1,14 @@
 """A user's own function from observations to actions, as a candidate."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tf_offrl.base.errors import InputError, suggestion
-from tf_offrl.core.features import Encoding, column_names
+from tf_offrl.core.features import Encoding, as_numbers, column_names
 from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.core.task import ACTION_MASK
 from tf_offrl.evaluation.off_policy.candidates import Candidate
@@ -55,14 +56,23 @@ class Rule(Candidate):
         given = self._as_rows(self._function(observations, **mask), len(rows), actions)
         if actions.discrete:
             return self._as_choices(given, actions), None
+        if actions.levels:
+            given = self._as_mixed(given, actions)
         scaled = (given.astype(np.float32) - actions.centre) / actions.half_width
         return np.where(np.isfinite(scaled), scaled, np.float32("nan")), None
 
     def _as_rows(self, given: Any, n: int, layout: ActionLayout) -> np.ndarray:
-        if isinstance(given, Mapping) or hasattr(given, "columns"):
+        if layout.parts and isinstance(given, Mapping | tuple):
+            blocks = [
+                np.reshape(part.pick(given), (-1, math.prod(part.shape))) for part in layout.parts
+            ]
+            given = np.hstack([np.broadcast_to(block, (n, block.shape[1])) for block in blocks])
+        elif isinstance(given, Mapping) or hasattr(given, "columns"):
             if not layout.names or not set(layout.names) <= set(column_names(given)):
                 raise InputError(f"{self.label} must give the actions {list(layout.names)}.")
-            columns = [np.asarray(given[name]) for name in layout.names]
+            columns = [
+                np.asarray(given[name], object if layout.texts else None) for name in layout.names
+            ]
             given = np.column_stack([c if c.ndim else np.full(n, c) for c in columns])
         given, width = np.asarray(given), int(np.prod(layout.shape))
         if given.ndim == 0:
@@ -73,6 +83,20 @@ class Rule(Candidate):
                 f"shape {(n, *layout.shape)}, not {given.shape}."
             )
         return given.reshape(n, width)
+
+    def _as_mixed(self, given: np.ndarray, layout: ActionLayout) -> np.ndarray:
+        """A choice of text may be given as its label, or as that label's index."""
+        cells = given.astype(object)
+        for index, labels in enumerate(layout.texts):
+            places = {label: place for place, label in enumerate(labels)}
+            cells[:, index] = [places.get(cell, cell) for cell in cells[:, index]]
+        numbers = as_numbers(cells.ravel().tolist()).reshape(cells.shape)
+        if not (known := layout.includes(numbers)).all():
+            raise InputError(
+                f"{self.label} chose {given[known.argmin()].tolist()!r}, but the actions are "
+                f"{layout.describe()}."
+            )
+        return numbers
 
     def _as_choices(self, given: np.ndarray, layout: ActionLayout) -> np.ndarray:
         if given.dtype.kind in "OUS":

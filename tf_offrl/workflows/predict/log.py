@@ -71,11 +71,16 @@ def _with_known_actions(dataset: Dataset, known: ActionLayout) -> tuple[Dataset,
     is_known = ~dataset.extras.get(UNREAD_ACTION, np.zeros(len(actions), bool))
     if not is_known.any():
         filler = np.full(len(actions), known.values[0], "i4") if known.discrete else known.centre
-        filler = filler if known.discrete else np.tile(filler, (len(actions), 1))
+        filler = filler if known.discrete else known.nearest(np.tile(filler, (len(actions), 1)))
         return dataclasses.replace(dataset, actions=filler, action_layout=known), is_known
     if ACTION_MASK in dataset.extras:  # Its flags stand for the choices, so those must agree.
         return dataset, is_known
-    if layout.labels and set(layout.labels) & set(known.labels):
+    if (known.levels or layout.texts) and (found := matching.as_mixed(dataset, known)):
+        actions, is_known = found[0], is_known & found[1]
+        layout = dataclasses.replace(known, names=layout.names)
+        filler = known.nearest(known.centre[None])
+        actions = np.where(is_known[:, None], actions, filler)
+    elif layout.labels and set(layout.labels) & set(known.labels):
         positions = [known.labels.index(n) if n in known.labels else -1 for n in layout.labels]
         actions = np.array(positions, np.int32)[actions]
         is_known &= actions >= 0

@@ -12,7 +12,7 @@ from tf_offrl.core.layouts import ActionLayout, ObservationLayout, Part
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation import differences, drift
-from tf_offrl.export.guards import Guarded
+from tf_offrl.export.guards import WITHIN_LIMITS, Guarded
 from tf_offrl.export.shadow import shadow
 from tf_offrl.plots.shadow import draw_shadow
 from tf_offrl.runs.run import Run
@@ -62,6 +62,7 @@ def predict(
         "rows": len(numbers),
         "valid": float(found["valid"].mean()),
         "in_range": float(found["in_range"].mean()),
+        WITHIN_LIMITS: float(found[WITHIN_LIMITS].mean()) if WITHIN_LIMITS in found else None,
         "unusable": _count_unusable(numbers, seen),
         "compared": len(kept),
         "changed": float(changed.mean()) if compared else None,

@@ -13,6 +13,7 @@ import pyarrow.parquet
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.reading.blanks import UNREAD_ACTION
+from tf_offrl.export.guards import FLAGS
 from tf_offrl.workflows.predict.log import Log, step_rows
 from tf_offrl.workflows.report.table_formats import inert
 
@@ -36,7 +37,7 @@ def build(log: Log, found: Mapping[str, np.ndarray]) -> pa.Table:
     ):
         columns[f"logged_{name}"] = pa.array(before).take(read_rows)
         columns[f"policy_{name}"] = after
-    columns |= {"valid": found["valid"], "in_range": found["in_range"]}
+    columns |= {name: found[name] for name in FLAGS if name in found}
     inputs = list(_inputs(given, dataset.observation_layout))
     if len(inputs) <= _MOST_INPUTS:
         for name, values in inputs:
@@ -74,7 +75,9 @@ def _actions(layout: ActionLayout, rows: np.ndarray) -> Columns:
         return
     columns = rows.reshape(len(rows), -1).T
     numbered = [f"action[{i}]" for i in range(len(columns))] if len(columns) > 1 else ["action"]
-    yield from zip(layout.names or numbered, map(np.ascontiguousarray, columns), strict=True)
+    for index, (name, column) in enumerate(zip(layout.names or numbered, columns, strict=True)):
+        labels = layout.texts[index] if len(layout.texts) == len(columns) else ()
+        yield name, _labelled(column, labels) if labels else np.ascontiguousarray(column)
 
 
 def _inputs(given: Dataset, stored: ObservationLayout) -> Columns:

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import os
+import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -25,6 +27,25 @@ def warn(message: str) -> None:
 def rounded(value: float) -> str:
     """To one decimal place, unless that would lose a small return, such as a click rate."""
     return f"{value:.1f}" if abs(value) >= 1 or value == 0 else f"{value:.2g}"
+
+
+def figure(value: float, *, signed: bool = False, digits: int = 3) -> str:
+    """As a person writes it: -27,680 and 0.0251, with a power of ten only for extremes."""
+    sign = "+" if signed and value else ""
+    if not (math.isfinite(value) and 1e-7 < abs(value) < 1e15):
+        return f"{value + 0:{sign}.{digits}g}"
+    text = f"{value:{sign},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def command_line(command: str, **options: object) -> str:
+    """A command to paste, in the form that the user is running. None leaves an option out."""
+    folder = os.path.dirname(sys.argv[0])
+    script = os.path.join(folder, f"{command}.py")
+    is_script = sys.argv[0].endswith(".py") and os.path.isfile(script)
+    start = ["python", script] if is_script else ["tf-offrl", command]
+    given = [f"--{name}={shlex.quote(str(v))}" for name, v in options.items() if v is not None]
+    return " ".join([shlex.join(start), *given])
 
 
 def plus_minus(mean: float, std: float) -> str:

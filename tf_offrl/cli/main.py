@@ -5,7 +5,6 @@ import gc
 import importlib
 import io
 import os
-import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -27,6 +26,8 @@ COMMANDS = {
     "select_policy": "rank checkpoints without a simulator",
     "export_policy": "write a policy for TensorFlow, ONNX Runtime, TFLite or TF-Agents",
     "predict": "shadow mode: a policy's action beside each logged one",
+    "plan_trial": "plan a live trial of a policy beside the present controller",
+    "judge_trial": "judge a trial from its log so far",
     "sweep": "train agents x datasets x seeds x bindings",
     "report": "make tables and plots from runs",
 }
@@ -70,17 +71,6 @@ def status_of(work: Callable[[], None], if_interrupted: int = 1) -> int:
         console.say(str(interrupt) or "Stopped.")
         return if_interrupted
     return 0
-
-
-def command_line(command: str, **options: object) -> str:
-    """A command to paste, in the form that the user is running."""
-    folder, script = os.path.split(sys.argv[0])
-    is_script = script.removesuffix(".py") in COMMANDS
-    start = (
-        ["python", os.path.join(folder, f"{command}.py")] if is_script else ["tf-offrl", command]
-    )
-    given = [f"--{name}={shlex.quote(str(value))}" for name, value in options.items()]
-    return " ".join([shlex.join(start), *given])
 
 
 def _dispatch(arguments: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tf_offrl.base import console, pictures
-from tf_offrl.cli.main import command_line
+from tf_offrl.base.console import command_line
 
 if TYPE_CHECKING:
     from tf_offrl.runs.run import Run

@@ -176,6 +176,7 @@ class Request:
     step_limit: int | None = None
     action_bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     to_act_on: bool = False
+    marks_rows: bool = False  # Whether the extras say where each step stands in the source.
     outcomes: tuple[Outcome, ...] = ()
 
     def afresh(self) -> "Request":

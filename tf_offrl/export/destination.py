@@ -1,10 +1,13 @@
 """Where an export goes, and which of the files there belong to an earlier one."""
 
 import dataclasses
+import itertools
+import shutil
 from pathlib import Path
 
 from tf_offrl.base import files
 from tf_offrl.base.errors import InputError
+from tf_offrl.trials import serve
 
 _DESCRIPTION_KEYS = ("agent", "step", "policy", "inputs", "action", "largest_difference", "files")
 _MODEL_FILES = (
@@ -65,6 +68,21 @@ class Destination:
                 "--overwrite."
             )
         return ours
+
+    def server(self) -> dict[str, str]:
+        """A name for serve.py here, which is numbered if the user has a file of that name."""
+        digest = files.digest(Path(serve.__file__))
+        described = map(files.json_object_or_empty, self.folder.glob(f"*{self.path.suffix}.json"))
+        servings = (each.get("serving") for each in described)
+        ours = [digest, *(each.get("server_sha256") for each in servings if isinstance(each, dict))]
+        numbered = (self.folder / f"serve_{number}.py" for number in itertools.count(2))
+        paths = itertools.chain([self.folder / "serve.py"], numbered)
+        free = (p for p in paths if not p.exists() or (p.is_file() and files.digest(p) in ours))
+        return {"server": next(free).name, "server_sha256": digest}
+
+    def add_server(self, name: str) -> None:
+        with files.replacing(self.folder / name) as scratch:
+            shutil.copyfile(serve.__file__, scratch)
 
 
 def _is_in_use(path: Path) -> bool:

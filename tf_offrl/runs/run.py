@@ -39,6 +39,10 @@ def load_policy(
     return Run(root_dir, trust_env_code=trust_env_code).policy(checkpoint, policy, seed)
 
 
+def opened(root_dir: "str | os.PathLike[str] | Run", *, trust_env_code: bool = False) -> "Run":
+    return root_dir if isinstance(root_dir, Run) else Run(root_dir, trust_env_code=trust_env_code)
+
+
 class Run:
     """`root_dir`, `settings`, `steps`, `metrics`, `evaluations` and `policy` are public.
 

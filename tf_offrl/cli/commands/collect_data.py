@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from absl import flags
 
 from tf_offrl.base import console, files
+from tf_offrl.base.console import command_line
 from tf_offrl.base.errors import InputError
 from tf_offrl.cli import shared_flags
-from tf_offrl.cli.main import command_line
 from tf_offrl.config.experiment import MAX_SEED
 from tf_offrl.data.formats import minari_writer
 from tf_offrl.envs.ogbench_mazes import DATASETS

@@ -5,8 +5,8 @@ import os
 from absl import flags
 
 from tf_offrl.base import console
+from tf_offrl.base.console import command_line
 from tf_offrl.cli import shared_flags
-from tf_offrl.cli.main import command_line
 from tf_offrl.config import gin_reader
 
 

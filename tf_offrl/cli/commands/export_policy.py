@@ -1,5 +1,7 @@
 """Exports a checkpoint's policy, in the user's units, and checks the export against it."""
 
+import json
+
 from absl import flags
 
 from tf_offrl.base import console, files
@@ -24,6 +26,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "force", False, "Export a checkpoint that diverged, or that improve did not prove.", values
     )
     shared_flags.define(values, "trust_env_code")
+    shared_flags.define_json(values)
 
 
 def run(values: flags.FlagValues) -> None:
@@ -31,10 +34,10 @@ def run(values: flags.FlagValues) -> None:
     output = files.user_path(shared_flags.required(values, "output"))
     from absl import logging
 
-    from tf_offrl.workflows.export_policy import export
+    from tf_offrl.workflows.export_policy import export_policy
 
     logging.set_verbosity(logging.ERROR)  # Saving warns of things that do not concern the user.
-    described = export(
+    described = export_policy(
         shared_flags.open_run(values, root_dir),
         output,
         values.format,
@@ -45,6 +48,8 @@ def run(values: flags.FlagValues) -> None:
         fallback=values.fallback,
         force=values.force,
     )
+    if values.json:
+        print(json.dumps(described))
     console.say(
         f"Exported {described['agent']}'s policy {described['policy']} at step "
         f"{described['step']:,} to {output}\n"
@@ -60,7 +65,7 @@ def run(values: flags.FlagValues) -> None:
     state = ", next_policy_state" if feeds_state else ""
     fallback = action["labels"][action["fallback"]] if action["labels"] else action["fallback"]
     lines += [
-        ("outputs", f"action, valid, in_range{state}"),
+        ("outputs", ", ".join(described["outputs"]) + state),
         ("columns", listed(described["observation_columns"])),
         ("action", listed(action["columns"])),
         ("labels", listed(action["labels"])),
@@ -69,7 +74,20 @@ def run(values: flags.FlagValues) -> None:
     for label, text in lines:
         if text:
             console.say(f"  {label:<8}{text}")
-    if feeds_state:
+    if serving := described.get("serving"):
+        module = serving["server"].removesuffix(".py")
+        incumbent = ", incumbent=present_action" if serving["trim"] else ""
+        console.say(
+            f"{output.with_name(serving['server'])} serves it with NumPy and ONNX Runtime alone:\n"
+            f"  from {module} import Policy\n"
+            f"  step = Policy({output.name!r}).act(readings{incumbent})"
+        )
+        if serving["trim"]:
+            console.warn(
+                f"The trial proved it only within {_short(serving['trim'])} of the present "
+                f"controller's action. {serving['server']} keeps it there, and the model does not."
+            )
+    elif feeds_state:
         console.say(
             "This policy keeps state: start each episode with zeros, then feed next_policy_state "
             "back."

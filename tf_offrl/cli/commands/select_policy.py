@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from tf_offrl.base import console, files, pictures
+from tf_offrl.base.console import command_line
 from tf_offrl.cli import shared_flags
-from tf_offrl.cli.main import command_line
 from tf_offrl.cli.tables import print_table
 from tf_offrl.config import gin_reader
 from tf_offrl.config.experiment import MAX_SEED

@@ -5,9 +5,9 @@ import contextlib
 from absl import flags
 
 from tf_offrl.base import console, files
+from tf_offrl.base.console import command_line
 from tf_offrl.base.errors import InputError, TrainingError
 from tf_offrl.cli import shared_flags
-from tf_offrl.cli.main import command_line
 from tf_offrl.runs.directory import RunDirectory
 from tf_offrl.workflows.sweep import earlier_runs, plan, workers
 

@@ -29,6 +29,7 @@ from tf_offrl.data.reading.log import Log
 from tf_offrl.data.reading.series import Series
 from tf_offrl.data.table import Opener, blaming
 
+SOURCE_ROW, FLAGGED_END = "source_row", "flagged_end"  # Entries of `Dataset.extras`.
 _MARKS = {"timeout", "episode", "episode_start", "episode_end", "final", "step_type"}
 
 
@@ -82,6 +83,9 @@ def _gather(log: Log, lacks_next: np.ndarray, marks: dict[str, np.ndarray]) -> D
         action_layout = dataclasses.replace(action_layout, names=actions.names(log))
     if allowed:
         masks.check(log, allowed, taken, action_layout, steps)
+    if log.request.marks_rows:
+        ends = log.terminal | log.flagged_ends()
+        marks = marks | {SOURCE_ROW: log.origins, FLAGGED_END: ends | np.roll(ends & log.final, -1)}
     extras = allowed | {name: flags[steps] for name, flags in marks.items()}
     if (chances := propensities.read(log, taken, action_layout, steps)) is not None:
         extras["propensity"] = arrays.aligned(chances, np.float32)

@@ -10,7 +10,7 @@ from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.features import Encoding, Feature
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
-from tf_offrl.core.task import ACTION_MASK, GOAL
+from tf_offrl.core.task import ACTION_MASK, GOAL, Task
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.reading.blanks import UNREAD_ACTION, UNREAD_INPUTS, UNREAD_REWARD
 from tf_offrl.envs import matching
@@ -31,7 +31,12 @@ class Log:
 
 
 def read_log(run: Run, source: Any) -> Log:
-    task, given = run.task, _with_gaps(run.read_to_act_on(source))
+    return as_log(run.task, run.read_to_act_on(source))
+
+
+def as_log(task: Task, dataset: Dataset) -> Log:
+    """`dataset` was read to act on."""
+    given = _with_gaps(dataset)
     if task.masked and ACTION_MASK not in given.extras:
         raise InputError("The policy was trained with an action_mask, and the data has none.")
     if task.reads_rewards and not given.has_rewards:

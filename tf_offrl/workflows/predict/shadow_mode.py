@@ -1,6 +1,7 @@
 """Running a policy along a log, and saying where it differs and what has drifted."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tf_offrl.evaluation import differences, drift
 from tf_offrl.export.guards import WITHIN_LIMITS, Guarded
 from tf_offrl.export.shadow import shadow
 from tf_offrl.plots.shadow import draw_shadow
-from tf_offrl.runs.run import Run
+from tf_offrl.runs.run import Run, opened
 from tf_offrl.workflows.predict import table
 from tf_offrl.workflows.predict.log import read_log
 
@@ -24,21 +25,23 @@ _MOST_LISTED, _MOST_COMPARED = 5, 100_000
 
 
 def predict(
-    run: Run,
+    root_dir: str | os.PathLike[str] | Run,
     dataset: Any,
-    output: Path,
+    output: str | os.PathLike[str],
     *,
     checkpoint: int | str = "latest",
     policy: str | None = None,
     seed: int = 0,
-    plot: Path | None = None,
+    plot: str | os.PathLike[str] | None = None,
+    trust_env_code: bool = False,
 ) -> dict[str, Any]:
-    """Writes the table, a picture and `<output>.json`, and returns what the last holds."""
+    """Writes the table, a picture and `<output>.json`, and gives what `predict --json` prints."""
+    run, output = opened(root_dir, trust_env_code=trust_env_code), files.user_path(output)
     if output.suffix.lower() not in ("", ".csv", ".parquet") or output.is_dir():
         raise InputError(f"--output must name a .csv or .parquet file, not {output}.")
     manifest = files.Manifest(Path(f"{output}.json"), [output.name], _SUMMARY_KEYS, "prediction")
     manifest.claim()
-    pictures.require_replaceable(plot := plot or output.with_suffix(".png"))
+    pictures.require_replaceable(plot := files.user_path(plot or output.with_suffix(".png")))
     log = read_log(run, dataset)
     agent, step = run.load_agent(checkpoint)
     guarded = Guarded(UserPolicy(agent, run.task, policy), run.observation_range)

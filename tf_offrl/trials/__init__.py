@@ -1,0 +1,1 @@
+"""Live trials: serving a policy beside the incumbent, and the statistics that judge it."""

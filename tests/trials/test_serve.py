@@ -195,3 +195,13 @@ def test_a_mixed_action_is_served_trimmed_and_explored_by_column():
     for tank, boosters in ((65, {"off", "on"}), (69, {"off"})):
         taken = pd.DataFrame([trial.act(i, {"tank": tank}, present).action for i in range(60)])
         assert set(taken.booster) == boosters and taken.set_point.between(60, 64).all()
+
+
+def test_a_fallback_for_a_broken_limit_keeps_to_max_change(room):
+    rl.export_policy(room / "run", "p.onnx", "onnx", fallback=0, max_change=10)
+    policy, row = serve.Policy("p.onnx"), {"room": 20, "mode": "day"}
+    assert "previous_action" in policy.act(row, "other").reason
+    first = policy.act(row, previous_action=95).action["valve"]
+    assert 85 <= first <= 100
+    close(policy.act(row | {"room": 25}).action["valve"], first - 10)
+    close(policy.act(row | {"mode": None}).action["valve"], first - 20)

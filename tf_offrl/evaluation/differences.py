@@ -21,6 +21,17 @@ class Dependence:
 
 
 @dataclasses.dataclass(frozen=True)
+class Sample:
+    """Steps with both actions. Observations are in the user's units, and actions in the agent's."""
+
+    observations: np.ndarray
+    names: list[str]
+    logged: np.ndarray
+    chosen: np.ndarray
+    layout: ActionLayout
+
+
+@dataclasses.dataclass(frozen=True)
 class Differences:
     """An action is a coordinate, or the share of a choice. Both lists have the largest first."""
 
@@ -31,6 +42,7 @@ class Differences:
     distance: np.ndarray  # The mean absolute difference of a row.
     changed: float  # The share of rows with another choice, or a move of a tenth of the range.
     inputs: list[Dependence]
+    sample: Sample
 
 
 def compare(
@@ -50,17 +62,16 @@ def compare(
         before, after = ((each[:, None] == shown).astype(float) for each in (logged, chosen))
         gaps = after - before
     else:
-        names = _names(layout.names, "action", layout.size)
+        names = names_or(layout.names, "action", layout.size)
         shown = np.argsort(-abs(chosen - logged).mean(axis=0), kind="stable")[:_MOST_ACTIONS]
         before, after = (
             (layout.centre + layout.half_width * a)[:, shown] for a in (logged, chosen)
         )
         gaps = (chosen - logged)[:, shown]
+    observed = names_or(seen.names, "observation", seen.size)
     inputs = [
-        _dependence(name, column, before, after, gaps)
-        for name, column in zip(
-            _names(seen.names, "observation", seen.size), observations.T, strict=True
-        )
+        dependence(name, column, before, after, gaps)
+        for name, column in zip(observed, observations.T, strict=True)
     ]
     return Differences(
         layout.discrete,
@@ -70,6 +81,7 @@ def compare(
         abs(after - before).mean(axis=0),
         float(changed_rows(logged, chosen, layout).mean()),
         sorted(inputs, key=lambda each: -each.explained),
+        Sample(observations, observed, logged, chosen, layout),
     )
 
 
@@ -77,11 +89,11 @@ def changed_rows(logged: np.ndarray, chosen: np.ndarray, layout: ActionLayout) -
     return logged != chosen if layout.discrete else (abs(chosen - logged) > 0.2).any(axis=1)
 
 
-def _names(given: tuple[str, ...], stem: str, size: int) -> list[str]:
+def names_or(given: tuple[str, ...], stem: str, size: int) -> list[str]:
     return list(given) if len(given) == size else [f"{stem}[{index}]" for index in range(size)]
 
 
-def _dependence(
+def dependence(
     name: str, column: np.ndarray, logged: np.ndarray, chosen: np.ndarray, gaps: np.ndarray
 ) -> Dependence:
     edges = np.unique(column)

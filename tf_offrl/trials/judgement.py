@@ -1,6 +1,7 @@
 """A trial's verdict, which depends only on its plan, its ledger and its log."""
 
 import functools
+import math
 import time
 from typing import Any
 
@@ -60,6 +61,15 @@ class Judgement:
     @property
     def shows_a_gain(self) -> bool:
         return self.n_units >= statistics.LEAST_UNITS and bool(self.low[-1] > 0)
+
+    @property
+    def was_trimmed(self) -> bool:
+        """If so, the trial says nothing of the policy without its trim."""
+        distance = abs(self.ledger.proposed - self.ledger.incumbent)[self.ledger.acted]
+        return any(
+            trim and (column >= min(0.99 * trim, math.floor(trim) or trim)).any()
+            for column, trim in zip(distance.T, self.plan.trim, strict=False)
+        )
 
     def arm(self, arm: int) -> dict[str, Any]:
         """Fallbacks and overrides count for the arm that was assigned, so their shares matter."""

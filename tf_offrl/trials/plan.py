@@ -83,4 +83,4 @@ class Plan:
     @property
     def per(self) -> str:
         """What a gain is counted over."""
-        return "a step" if self.per_step else "a decision" if self.horizon == 1 else "an episode"
+        return "per step" if self.per_step else f"per {self.unit}"

@@ -66,6 +66,7 @@ class Proposal:
     action: Any = None
     state: Any = None
     allowed: Any = None
+    previous: Any = None
     valid: bool = False
     in_range: bool = False
     broken_limit: str | None = None
@@ -207,12 +208,14 @@ class Policy:
         return _plain({"state": state, "cells": found.cells | (taken or {}), "action": last})
 
     def _exported_fallback(self, found: Proposal) -> dict[str, Any] | None:
-        """For a row that is not valid, the model has already applied the mask and `max_change`."""
-        action = found.action
-        if found.valid:
-            action = self.actions.from_output(np.array(self.about["action"]["fallback"]))
-        if found.allowed is not None and not found.allowed[int(action[0])] == 1:
+        """Within the mask and `max_change`, which the model applies only if a row is not valid."""
+        action = self.actions.from_output(np.float32(self.about["action"]["fallback"]))
+        if found.allowed is not None and found.allowed[int(action[0])] == 0:
             return None
+        if most := self.about["action"].get("max_change"):
+            most = np.where(self.actions.is_amount, np.ravel(most), np.inf)
+            near = np.clip(action, found.previous - most, found.previous + most)
+            action = near if found.valid else found.action
         return self.actions.to_columns(action)
 
     def _feeds(
@@ -240,6 +243,7 @@ class Policy:
             elif role == "previous_action":
                 given = cells.get(role)
                 value = memory.get("action") if given is None else self.actions.to_vector(given)
+                found.previous = _numbers(value, size, ".")
             else:
                 value = cells.get(role, 0 if role == "previous_reward" and not memory else None)
             numbers = _numbers(value, size, self._decimal)
@@ -324,7 +328,7 @@ class Actions:
             raise ValueError(f"The action lacks the columns {lacking}.")
         return {name: action[keys.get(name, keys.get(_loose(name)))] for name in self.names}
 
-    def from_output(self, output: np.ndarray) -> np.ndarray:
+    def from_output(self, output: Any) -> np.ndarray:
         if self.discrete:
             return np.flatnonzero((self._values == output.ravel()).all(axis=1)).astype(float)
         return np.array([float(str(number)) for number in output.ravel()])  # 0.1, not 0.10000000149

@@ -16,6 +16,7 @@ from tf_offrl.trials.ledger import Ledger
 from tf_offrl.trials.plan import RUN, Plan
 from tf_offrl.trials.statistics import BETTER, BROKEN, CANNOT_TELL, GO_ON, HARM
 from tf_offrl.workflows.trials import durations, live_log
+from tf_offrl.workflows.trials.page import write_page
 
 # A stop that the right log, or a late outcome, may yet undo.
 _UNTIL_MENDED = "Stopped by judge_trial, until a later judgement says otherwise."
@@ -46,7 +47,7 @@ def judge_trial(
     _set_stop(folder, found)
     root_dir = _record(folder, found)
     n, source = found.n_units, dataset if isinstance(dataset, str | os.PathLike) else "live.csv"
-    return {
+    result = {
         "verdict": found.verdict,
         "units": n,
         "planned_units": found.plan.planned_units,
@@ -62,6 +63,9 @@ def judge_trial(
         "command": _next_command(found, folder, root_dir, source),
         "report": page and str(page),
     }
+    if page:
+        write_page(page, found, result, Run(folder / RUN).task, log)
+    return result
 
 
 def judge(folder: Path, source: Any, wait: float, trusted: bool) -> tuple[Judgement, Dataset]:
@@ -86,12 +90,10 @@ def _set_stop(folder: Path, found: Judgement) -> None:
 
 def _record(folder: Path, found: Judgement) -> Path:
     """Tells the run of the verdict, if it still holds the policy. It gives where to export from."""
-    plan, ledger, own = found.plan, found.ledger, folder / RUN
+    plan, own = found.plan, folder / RUN
     weights = trial_record.weights_digest(own, plan.checkpoint) or ""
-    distance = abs(ledger.proposed - ledger.incumbent)[ledger.acted]
-    was_trimmed = bool(plan.trim) and bool((distance > [0.99 * x or 1e38 for x in plan.trim]).any())
     verdict = trial_record.TrialVerdict(
-        weights, plan.policy, found.verdict, list(plan.trim) if was_trimmed else []
+        weights, plan.policy, found.verdict, list(plan.trim) if found.was_trimmed else []
     )
     trial_record.note(own, plan.salt, verdict)
     if trial_record.weights_digest(original := Path(plan.root_dir), plan.checkpoint) != weights:

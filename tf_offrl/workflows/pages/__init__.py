@@ -1,0 +1,1 @@
+"""The parts that the reports of improve, select_policy and judge_trial share."""

@@ -48,7 +48,7 @@ class Greenhouse(Outside):
 
     observation = ("crop", "co2", "temperature", "humidity", "season")
     observation += ("sun", "outside_co2", "outside_temperature", "outside_vapour")  # type: ignore[assignment]
-    action, n_episodes, n_steps, n_played = ("dosing", "vents", "heating"), 20, 1920, 6
+    action, n_episodes, n_steps, n_played = ("dosing", "vents", "heating"), 20, 1920, 4
 
     def make(self) -> Any:
         import lettuce_greenhouse_gym as lettuce

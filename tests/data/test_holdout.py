@@ -118,4 +118,4 @@ def test_history_helps_only_where_part_of_the_state_is_hidden(n_shown, helps):
         angle, speed = states[-1]
         states.append((angle + 0.2 * speed, 0.9 * speed - 0.3 * np.sin(angle) + 0.1 * push))
     dataset = rl.Dataset.from_arrays(np.array(states)[:, :n_shown], pushes, 0 * pushes)
-    assert hidden_state.history_helps(dataset) == helps
+    assert (hidden_state.frames_needed(dataset) > 1) == helps

@@ -76,7 +76,9 @@ def test_episode_ends(ending, value):
     )
     horizon = 100 if ending == "horizon" else None
     fqe = rl.FQE(**SMALL | {"train_steps": 6000}, update_rate=0.2, discount=0.99, horizon=horizon)
-    (row,) = rl.estimate(lambda s: 0, dataset, fqe=fqe)
+    (row,) = rl.estimate(
+        lambda s: 0, dataset, fqe=fqe, judging=rl.Judging(estimators=("fqe", "model"))
+    )
     found = [row["logging_policy"], *(each["estimate"] for each in row["estimators"].values())]
     np.testing.assert_allclose(found, value, rtol=0.04)
 
@@ -90,13 +92,13 @@ def test_a_plant_that_never_stops_is_valued_per_step():
     table = {"level": levels[:-1], "flow": flows, "reward": levels[1:]}
     dataset = rl.load_dataset(table, columns=rl.TableColumns(observation="level", action="flow"))
     rules = [lambda rows: {"flow": 0.3}, lambda rows: -0.2 + 0 * rows["level"], lambda rows: np.nan]
-    judging = rl.Judging(effort=0.4, model_layers=(32, 32), return_range=(0, 1))
+    judging = rl.Judging(effort=0.4, model_layers=(32, 32), estimators=("fqe", "model"))
     rows = rl.estimate(
         rules, dataset, fqe=rl.FQE(critic_layers=(32,), update_rate=0.4), judging=judging
     )
     assert [(row["candidate"], row["verdict"]) for row in rows] == [(0, "better"), (1, "worse")]
     for row, level in zip(rows, (0.3, -0.2), strict=True):
-        assert row["low"] < level < row["high"] and list(row["estimators"]) == ["fqe", "model"]
+        assert row["low"] < level < row["high"] and list(row["estimators"]) == ["model", "fqe"]
         assert all(abs(each["estimate"] - level) < 0.06 for each in row["estimators"].values())
 
 

@@ -6,8 +6,7 @@ import pytest
 
 from tests.support import close, real_file
 from tf_offrl.evaluation.off_policy import weights
-from tf_offrl.evaluation.off_policy.intervals import Interval
-from tf_offrl.evaluation.off_policy.model import expected_returns
+from tf_offrl.evaluation.off_policy.intervals import Interval, rare_bound
 from tf_offrl.evaluation.off_policy.weights import Weighted
 
 # Each step is (ratio, reward, Q, V), and each episode terminates.
@@ -28,7 +27,6 @@ def weighted(episodes, discount=0.9):
 def test_three_episodes():
     found = weighted(THREE)
     close(list(found.estimates().values()), [4.233333, 3.175, 4.566667, 3.425, 3.783333, 3.4625])
-    close(found.effective_sizes(), [2.461538, 2.909091])
     close(found.redrawn(np.ones((1, 3))), [3.4625])
 
 
@@ -64,12 +62,12 @@ def test_a_bandit():
         [[(w, r, 0.5, 0.6)] for w, r in zip((2, 0.5, 0, 4), (1, 0, 1, 1), strict=True)]
     )
     estimates = [found.estimates()[name] for name in ("is", "wis", "dr", "wdr")]
-    close([*estimates, *found.effective_sizes()], [1.5, 0.923077, 1.2875, 1.023077, 2.086420])
+    close(estimates, [1.5, 0.923077, 1.2875, 1.023077])
 
 
 def test_with_no_match_only_the_critic_is_left():
     found = weighted([[(0, 1, 0.5, 0.6)]] * 3)
-    assert np.isnan(found.estimates()["wis"]) and found.effective_sizes() == [0]
+    assert np.isnan(found.estimates()["wis"])
     close(found.estimates()["wdr"], 0.6)
 
 
@@ -91,19 +89,41 @@ def test_a_real_log():
     ratios = 1 / 34 / columns["propensity_score"]
     found = weighted([[(w, r, 0, 0)] for w, r in zip(ratios, columns["click"], strict=True)])
     assert [round(found.estimates()[name], 6) for name in ("is", "wis")] == [0.003009, 0.003189]
-    assert round(found.effective_sizes()[0], 1) == 655.7
 
 
-@pytest.mark.parametrize(("horizon", "value"), [(3, 1.6525), (100, 1.818182)])
-def test_a_rollout_counts_a_reward_before_its_ending(horizon, value):
-    close(expected_returns(np.ones((horizon, 1)), np.full((horizon, 1), 0.5), 0.9), [value])
+def one_ratio(episodes, discount):
+    found = weighted(episodes, discount)
+    _, rewards, q, v = np.concatenate(episodes).T
+    following = np.roll(v, -1)
+    following[found.lengths.cumsum() - 1] = 0
+    values = found.one_ratio_terms(found.first_values, rewards + discount * following - q)
+    return values, values - found.returns
+
+
+def test_one_ratio_a_step():
+    values, gains = one_ratio(THREE, 0.9)
+    close([*values, *gains], [3.65, 4.6, 4, 0.85, 1, 1])
+    close(Interval.of_blocks(gains, np.ones(3)).std, 0.05)
+
+
+@pytest.mark.parametrize(("is_true", "gain"), [(False, 0.5), (True, -0.5)])
+def test_one_ratio_needs_a_sound_critic_where_the_policy_shifts_the_states(is_true, gain):
+    # A first action of 1 pays 1, and then -2 whatever follows. The policy always takes 1.
+    episodes = [
+        [(2 * a, a, -a * is_true, -1 * is_true), (2 * b, -2 * a, *[-2 * a * is_true] * 2)]
+        for a, b in itertools.product([0, 1], repeat=2)
+    ]
+    close(one_ratio(episodes, 1.0)[1].mean(), gain)
+
+
+def test_a_rare_cost_has_an_exact_bound():
+    close([rare_bound(0, 600, 4), rare_bound(0.02, 600, 4)], [0.0245171, 0.0690773])
+    assert rare_bound(1, 600) == rare_bound(0, 0) == 1
 
 
 def test_intervals():
     single = Interval.around(1, 0.5, freedom=4)
     close([single.low, single.high], [1 - 1.388223, 1 + 1.388223])
     assert Interval.around(1, 0.5, 4, n_compared=10).low < single.low
-    joined = Interval.joined(
-        [Interval(1, 0.5, 2, 1), Interval(3, 2, 4, 1)], [Interval(9, -1, 3, 1)]
-    )
-    assert (joined.mean, joined.low, joined.high) == (2, -1, 4)
+    both = Interval(1, -2, 4, 3).plus_error_of(Interval(9, 5, 13, 4))
+    assert both == Interval(1, -4, 6, 5) and both.holding(single.stretched(9)).high > 11

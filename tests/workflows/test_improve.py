@@ -1,6 +1,5 @@
 import json
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,7 +8,8 @@ import tf_offrl as rl
 from benchmarks.testbed import plants
 from tests.support import toy_dataset
 from tf_offrl.data import holdout
-from tf_offrl.workflows.improve import decision, ladder
+from tf_offrl.evaluation.off_policy.objective import Objective
+from tf_offrl.workflows.improve import decision, forward, ladder
 
 SHORT = [f"{name}.train_steps=300" for name in ("BC", "DiscreteIQL", "DiscreteBCQ", "QRDQN")]
 
@@ -22,39 +22,46 @@ def decisions(pays, seed=0, n=3000):
     return rl.Dataset.from_arrays(seen, chosen, rewards, np.ones(n))
 
 
+def rungs_for(data, overrides=(), **settings):
+    return ladder.rungs_for(data, Objective.fitting(data, rl.FQE(**settings)), dict(overrides))
+
+
 def test_the_ladder_is_cut_to_the_time_and_keeps_the_users_own():
-    rungs = [r for r in ladder.rungs_for(toy_dataset(), {"IQL": {"beta": 7}}) if not r.is_clone]
-    assert len(rungs) == 4 and rungs[0].agent.beta == 7
-    ample = ladder.lengths_within(rungs, 1e5, 2, 1000)
-    assert list(ample.values()) == [rung.agent.train_steps for rung in rungs]
-    assert ladder.lengths_within(rungs, 33, 2, 100) == {rungs[1].name: 400, rungs[2].name: 400}
+    rungs = rungs_for(toy_dataset(), {"IQL": {"beta": 7}}, discount=0.8)
+    assert [rung.name for rung in rungs if rung.goes_first] == ["0_clone", "3_rebrac", "5_svg"]
+    assert {rung.agent.discount for rung in rungs[1:]} == {0.8} and rungs[1].agent.beta == 7
+    later = [rung for rung in rungs if not rung.goes_first]
+    ample = ladder.lengths_within(later, 1e5, 2, 1000)
+    assert ample == {rung.name: rung.agent.train_steps for rung in later}
+    assert ladder.lengths_within(later, 33, 1, 100) == {later[1].name: 400}
     own = ladder.Rung("yours", rl.CQL(train_steps=9999), is_fixed=True)
-    assert ladder.lengths_within([*rungs, own], 1, 1, 100) == {"yours": 9999}
-    continued = ladder.Rung("continued", rl.CQL(), continues=True)
-    assert "continued" in ladder.lengths_within([*rungs, continued], 33, 2, 100)
+    assert ladder.lengths_within([*later, own], 1, 1, 100) == {"yours": 9999}
 
 
-def test_a_hidden_state_adds_a_clone_that_remembers_its_actions():
-    plants.write_log(plants.Room, Path("plant.csv"), seed=0, n_steps=3000)
-    columns = rl.TableColumns(observation=plants.Room.observation, action="valve")
-    plain, remembering, *others = ladder.rungs_for(
-        rl.load_dataset("plant.csv", columns=columns), {}
-    )
-    assert {rung.agent.frame_stack for rung in (plain, *others)} == {3}
-    assert remembering.is_clone and remembering.agent.stack_actions
-    assert remembering.agent.frame_stack == 16
+def test_every_rung_sees_past_a_dead_time():
+    plants.write_log(plants.Pipe, Path("plant.csv"), seed=0, n_steps=200)
+    columns = rl.TableColumns(observation=plants.Pipe.observation, action="heater")
+    rungs = rungs_for(rl.load_dataset("plant.csv", columns=columns))
+    assert all(rung.agent.frame_stack > 12 and rung.agent.stack_actions for rung in rungs)
 
 
-def test_the_fallback_is_the_clone_with_the_best_worst_case():
-    runs = object(), object()
-    runaway, steady, drawing = clones = [Mock(run=runs[n]) for n in (0, 1, 1)]
-    rows = [{"gain_low": low} for low in (-0.6, -0.06, -0.04)]
-    choosing = Mock(entrants=clones, rows=rows, beats=lambda one, other: False)
-    assert decision._best_clone(choosing, clones) is steady
-    choosing.beats = lambda one, other: True
-    assert decision._best_clone(choosing, clones) is drawing
-    choosing.entrants, choosing.rows = [], []
-    assert decision._best_clone(choosing, clones) is runaway
+def test_the_fallback_draws_its_actions_only_if_that_is_clearly_better():
+    rows = {
+        "steady": {"gain_low": -3, "gain_high": -1},
+        "drawing": {"gain_low": -2, "gain_high": 1},
+    }
+    assert decision._best_clone(list(rows), rows) == "steady"
+    rows["drawing"]["gain_low"] = -0.5
+    assert decision._best_clone(list(rows), rows) == "drawing"
+
+
+def test_going_forward_no_decision_is_judged_by_a_run_that_saw_it():
+    whole = decisions(True, n=500)
+    part = forward.judged_part(whole)
+    assert np.bincount(part.extras["turn"].astype(int)).tolist() == [100] * 4
+    for turn, share in enumerate(forward.HOLDOUTS):
+        judged = part.observations[::2][part.extras["turn"] == turn]
+        assert not np.isin(judged, holdout.split(whole, share)[0].observations).any()
 
 
 @pytest.mark.parametrize(
@@ -83,7 +90,7 @@ def test_someone_elses_files_are_left_alone(name):
 
 @pytest.mark.learning
 def test_a_real_gain_is_exported_and_more_minutes_try_the_rest():
-    # In so little time, only the middle of the ladder is trained.
+    # In so little time, only the first rungs are trained.
     options = {"gin_bindings": ["BC.train_steps=20", "FQE.n_members=2"]}
     result = rl.improve(decisions(True), "out", minutes=0.2, **options)
     assert (result["verdict"], result["next"]) == ("better", "deploy")
@@ -121,11 +128,11 @@ def test_a_log_that_grows_meanwhile_is_trained_on_as_it_was_read(monkeypatch):
     rows = [f"{n // 5},{n * 7 % 11},{n * n % 3},{n % 2}\n" for n in range(2000)]
     Path("log.csv").write_text("episode,obs,action,reward\n" + "".join(rows[:1000]))
     expected = holdout.split(rl.load_dataset("log.csv"), 0.3)[0].fingerprint
-    rungs_for = ladder.rungs_for
+    usual = ladder.rungs_for
 
     def growing(*arguments):
         Path("log.csv").write_text("episode,obs,action,reward\n" + "".join(rows))
-        return rungs_for(*arguments)[:2]
+        return usual(*arguments)[:2]
 
     monkeypatch.setattr(ladder, "rungs_for", growing)
     rl.improve("log.csv", "out", gin_bindings=[*SHORT, "Judging.effort=0.05"])

@@ -40,7 +40,7 @@ def test_the_command_ranks_every_checkpoint_and_writes_a_page(cli):
     printed = cli("select_policy", "--root_dir=run", "--json", "--report=page.html", *HASTY)
     rows = json.loads(printed.out)
     assert sorted(row["step"] for row in rows) == [3, 6] and Path("run/selection.png").exists()
-    assert rows[0]["estimate"] >= rows[1]["estimate"] and "held out of training" in printed.err
+    assert rows[0]["gain_low"] >= rows[1]["gain_low"] and "held out of training" in printed.err
     for row in rows:
         assert row["low"] <= row["estimate"] <= row["high"] and row["verdict"] == "cannot_tell"
         assert row["gain_low"] <= row["gain"] <= row["gain_high"] and "logging_policy" in row

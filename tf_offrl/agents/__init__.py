@@ -27,5 +27,6 @@ AGENT_MODULES = {
     "ReBRAC": "tf_offrl.agents.rebrac",
     "TD3BC": "tf_offrl.agents.td3_bc",
     "SAC": "tf_offrl.agents.sac",
+    "SVG": "tf_offrl.agents.svg",
     "SPIBB": "tf_offrl.agents.discrete.spibb",
 }

@@ -72,6 +72,7 @@ class TransitionRequest:
     extras: tuple[str, ...] = ()  # Named step columns of the dataset, such as "propensity".
     chunk: bool = False  # Whether to give the actions of all `n_step` steps.
     hindsight: Hindsight | None = None
+    stretch: int = 0  # Give so many consecutive transitions for each of `batch_size` draws.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +98,10 @@ class Transitions:
     chunk: tf.Tensor | None = None  # [batch, n_step, size].
     chunk_real: tf.Tensor | None = None  # bool [batch, n_step]: False past the episode's end.
     goals: Goals = Goals()
+    row: tf.Tensor | None = None  # Its place in the data.
+    steps_left: tf.Tensor | None = (
+        None  # In a stretch: 1 at an episode's last step, then 0 or less.
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -81,7 +81,7 @@ def _find(name: str, readers: Mapping[str, Any]) -> Any:
 
 
 def _observation_readers(layout: ObservationLayout) -> dict[str, Callable[[tf.Tensor], Any]]:
-    readers, start = {}, 0
+    readers, start = dict[str, Any](), 0
     for feature in layout.table.features if layout.table else ():
         readers[feature.name] = functools.partial(_block, start, feature.size, feature.categories)
         start += feature.size
@@ -110,7 +110,7 @@ def _action_readers(layout: ActionLayout) -> dict[str, Callable[[tf.Tensor], Any
 def _action(layout: ActionLayout, start: int, size: int, rows: tf.Tensor) -> Any:
     if layout.discrete:
         rows = rows @ layout.choices.reshape(layout.size, -1).astype("f4")
-    if labels := getattr(layout, "texts", ()) and layout.texts[start]:  # type: ignore[attr-defined]
+    if labels := layout.texts[start] if layout.texts else ():
         # At a whole number, a plain peak would give no gradient towards the other labels.
         gaps = rows[:, start, None] - np.arange(len(labels), dtype="f4")
         flags = _exactly(tf.abs(gaps) < 0.5, tf.nn.softmax(-tf.square(gaps)))
@@ -162,8 +162,9 @@ def _stepped(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
 
 
 _FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
-    **{name: getattr(tf.math, name, None) for name in formulas.UNARY.split()},  # type: ignore[dict-item]
+    **{name: getattr(tf.math, name) for name in formulas.UNARY.split() if name != "log10"},
     **{name: _stepped(getattr(tf.math, name)) for name in ("floor", "ceil", "round")},
+    "sqrt": lambda value: tf.sqrt(tf.maximum(value, 1e-20)),  # Its slope at 0 is endless.
     "log10": lambda value: tf.math.log(value) / np.log(10),
     **dict.fromkeys(("min", "minimum"), lambda *values: functools.reduce(tf.minimum, values)),
     **dict.fromkeys(("max", "maximum"), lambda *values: functools.reduce(tf.maximum, values)),

@@ -52,7 +52,7 @@ class History:
             columns = zip(*map(dataclasses.astuple, (statistics or past, past)), strict=True)
             stacked = Statistics(*(a * self.frames + b * self.n_actions for a, b in columns))
             return dataclasses.replace(
-                task, observations=seen, observation_statistics=statistics and stacked
+                task, observations=seen, observation_statistics=statistics and stacked, frame=layout
             )
         parts = []
         for part in layout.parts:

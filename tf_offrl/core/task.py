@@ -40,6 +40,9 @@ class Episodes:
     largest_return_to_go: float  # In absolute value.
     cut_share: float  # Of those that were truncated before the longest truncated one.
     highest_return_to_go: float = float("inf")
+    n_steps: int = 0
+    may_end: bool = False  # Whether some terminate before the longest does.
+    never_stops: bool = False  # Whether they are mere stretches of a plant's life.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Task:
     episodes: Episodes | None = None
     action_counts: tuple[int, ...] = ()  # How often each choice, or each level, was logged.
     limits: tuple[Outcome, ...] = ()
+    reward_formula: str | None = None  # If the rewards follow from observations and actions.
+    frame: ObservationLayout | None = None  # Of one observation, if `observations` is a stack.
 
     @property
     def desired_goal(self) -> slice | None:

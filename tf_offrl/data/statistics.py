@@ -8,7 +8,7 @@ from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.task import ACTION_MASK, Episodes, Normalization, Statistics, Task
-from tf_offrl.data import arrays, limits
+from tf_offrl.data import arrays, holdout, limits
 from tf_offrl.data.dataset import Dataset
 
 
@@ -50,7 +50,39 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
         episodes=_describe_episodes(dataset) if settings.needs_episodes else None,
         action_counts=_count_choices(dataset),
         limits=dataset.limits,
+        reward_formula=reward_formula(dataset),
     )
+
+
+def early_endings(dataset: Dataset) -> np.ndarray:
+    """The episodes that terminate before the longest does. Time itself may have ended the rest."""
+    return dataset.terminated & (dataset.lengths < dataset.lengths.max())
+
+
+def reward_formula(dataset: Dataset) -> str | None:
+    """The user's, if it needs only observations and actions, and still gives the rewards."""
+    text = dataset.reading.settings.reward_formula if dataset.reading else None
+    layouts = dataset.observation_layout, dataset.action_layout
+    if not text:
+        return None
+    import tensorflow as tf  # Reading data does without it.
+
+    from tf_offrl.core import formula_tensors
+
+    if not formula_tensors.is_readable(text, *layouts, ((-1, 0, 1), (-1, 0))):
+        return None
+    steps = np.linspace(0, dataset.n_transitions - 1, 500).astype(int)
+    episodes = np.searchsorted(dataset.starts, steps, side="right") - 1
+    before = np.maximum(steps - 1, dataset.starts[episodes])
+    rows = {-1: before, 0: steps, 1: steps + 1}
+    frames = {at: tf.constant(dataset.observations[row + episodes]) for at, row in rows.items()}
+    taken = {at: dataset.actions[rows[at]] for at in (-1, 0)}
+    if layouts[1].discrete:
+        taken = {at: chosen[:, None] == layouts[1].values for at, chosen in taken.items()}
+    taken = {at: tf.constant(chosen.astype("f4")) for at, chosen in taken.items()}
+    found = formula_tensors.on_tensors(text, *layouts, frames, taken)
+    is_close = np.isclose(found, dataset.rewards[steps], 1e-3, 1e-2 * dataset.rewards[steps].std())
+    return text if is_close.mean() > 0.8 else None
 
 
 def _count_choices(dataset: Dataset) -> tuple[int, ...]:
@@ -74,6 +106,9 @@ def _describe_episodes(dataset: Dataset) -> Episodes:
         float(np.abs(extremes).max()),
         float((truncated < truncated.max(initial=0) - 1).sum() / dataset.n_episodes),
         float(np.max(extremes)),
+        dataset.n_transitions,
+        bool(early_endings(dataset).any()),
+        holdout.never_stops(dataset),
     )
 
 

@@ -26,20 +26,33 @@ _USUAL_SPREAD = 0.135  # Keeps the weighted misfit in proportion to the penaltie
 class StackedMLP(Network):
     """Several MLPs with swish, run as one product a layer on [members, batch, size]."""
 
-    def __init__(self, n_members: int, sizes: Sequence[int], rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        n_members: int,
+        sizes: Sequence[int],
+        rng: np.random.Generator,
+        *,
+        from_zero: bool = False,
+    ) -> None:
+        """With `from_zero`, its outputs start at 0."""
         super().__init__()
         self.kernels, self.biases = [], []
-        for n_in, n_out in itertools.pairwise(sizes):
+        for depth, (n_in, n_out) in enumerate(itertools.pairwise(sizes), 2):
             draws = rng.normal(size=(n_members, n_in, n_out)).clip(-2, 2)
-            self.kernels.append(self.weight("kernel", draws / np.sqrt(n_in)))
+            gain = 0 if from_zero and depth == len(sizes) else 1
+            self.kernels.append(self.weight("kernel", gain * draws / np.sqrt(n_in)))
             self.biases.append(self.weight("bias", np.zeros((n_members, 1, n_out))))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        ones = tf.ones_like(inputs[..., :1])  # See `add_bias`.
-        for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
-            inputs = inputs * tf.sigmoid(inputs) if depth else inputs
-            inputs = tf.matmul(inputs, kernel) + tf.matmul(ones, bias)
-        return inputs
+        return run_stacked(self.kernels, self.biases, inputs)
+
+
+def run_stacked(kernels: Sequence[Any], biases: Sequence[Any], inputs: tf.Tensor) -> tf.Tensor:
+    ones = tf.ones_like(inputs[..., :1])  # See `add_bias`.
+    for depth, (kernel, bias) in enumerate(zip(kernels, biases, strict=True)):
+        inputs = inputs * tf.sigmoid(inputs) if depth else inputs
+        inputs = tf.matmul(inputs, kernel) + tf.matmul(ones, bias)
+    return inputs
 
 
 class Extent(Network):

@@ -103,6 +103,7 @@ class TransitionSampler:
             "next_observation": store.seen(
                 history, rows + span, position + span, age + span, keys[1]
             ),
+            "row": rows,
             "extras": {name: store.column(name, rows) for name in request.extras},
         }
         if request.next_action:

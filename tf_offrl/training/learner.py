@@ -18,6 +18,7 @@ from tf_offrl.sampling.derived import compute_column, require_room
 from tf_offrl.sampling.feeds import Feed, Stream
 from tf_offrl.sampling.priorities import PriorityTree
 from tf_offrl.sampling.store import Store, device_variable
+from tf_offrl.sampling.stretches import StretchSampler
 from tf_offrl.sampling.transitions import TransitionSampler
 from tf_offrl.training.compiled_phase import CompiledPhase
 
@@ -123,9 +124,8 @@ class Learner:
         return variables | (self._tree.variables() if self._tree else {})
 
     def _in_order(self) -> Iterator[Transitions]:
-        sampler = TransitionSampler(
-            self._store, TransitionRequest(_ROWS_STUDIED), history=self._history
-        )
+        request = TransitionRequest(_ROWS_STUDIED, extras=getattr(self.phase.request, "extras", ()))
+        sampler = TransitionSampler(self._store, request, history=self._history)
         for start in range(0, self._store.capacity, _ROWS_STUDIED):
             yield sampler.gather(tf.range(start, min(start + _ROWS_STUDIED, self._store.capacity)))
 
@@ -162,8 +162,9 @@ class Learner:
             sampler = self._windows[request]
         else:
             column = self._derived[request.derived.name] if request.derived else None
+            kind = StretchSampler if request.stretch else TransitionSampler
             with self._beside_the_data():
-                sampler = TransitionSampler(self._store, request, self._tree, column, self._history)
+                sampler = kind(self._store, request, self._tree, column, self._history)
         feed = (Stream if self._store.streamed else Feed)(sampler, self._seed)
         networks = set(named_variables(self.agent, optimizers=False))
         compiled = CompiledPhase(

@@ -12,6 +12,7 @@ from tf_offrl.cli import shared_flags
 from tf_offrl.cli.tables import print_table
 from tf_offrl.config import gin_reader
 from tf_offrl.config.experiment import MAX_SEED
+from tf_offrl.core.limits import Limits
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
 
 if TYPE_CHECKING:
@@ -46,8 +47,11 @@ def run(values: flags.FlagValues) -> None:
     )
     if report := values.report and files.user_path(values.report):
         pictures.require_replaceable(report)
-    fqe, judging = gin_reader.parse_sections(
-        [FQE, Judging], values.gin_file, values.gin_bindings, trusted=bool(values.trust_env_code)
+    fqe, judging, limits = gin_reader.parse_sections(
+        [FQE, Judging, Limits],
+        values.gin_file,
+        values.gin_bindings,
+        trusted=bool(values.trust_env_code),
     )
     from tf_offrl.workflows.selection import entrants, judged_data, page
     from tf_offrl.workflows.selection.ranking import Selection
@@ -55,7 +59,9 @@ def run(values: flags.FlagValues) -> None:
     runs = [shared_flags.open_run(values, root_dir) for root_dir in root_dirs]
     selection = Selection(
         [each for run in runs for each in entrants.of_run(run, values.checkpoint, values.policy)],
-        judged_data.for_runs(runs, values.dataset),
+        judged_data.for_runs(
+            runs, values.dataset, limits if limits.outcomes() else None, judging.outcomes()
+        ),
         fqe,
         judging,
         baseline=entrants.of_anything(shared_flags.open_run(values, rival)) if rival else None,

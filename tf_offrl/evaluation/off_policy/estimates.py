@@ -3,83 +3,118 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError, TrainingError
 from tf_offrl.core.history import History
+from tf_offrl.core.limits import Outcome
 from tf_offrl.data import hidden_state
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.clone import Clone
 from tf_offrl.evaluation.off_policy.fqe import FittedQ
-from tf_offrl.evaluation.off_policy.model import Rollouts, WorldModel
+from tf_offrl.evaluation.off_policy.intervals import Estimate
+from tf_offrl.evaluation.off_policy.model import TwinModel
 from tf_offrl.evaluation.off_policy.objective import Objective
+from tf_offrl.evaluation.off_policy.replays import Replays
 from tf_offrl.evaluation.off_policy.settings import ESTIMATORS, FQE, Judging
 from tf_offrl.evaluation.off_policy.support import Support, Unsupported
 from tf_offrl.evaluation.off_policy.view import View
 from tf_offrl.evaluation.off_policy.weighting import Weighting
-from tf_offrl.evaluation.off_policy.weights import Weighted
 
-_LONGEST_FOR_FQE = 300  # Beyond this, its errors pile up over more backups than a model's do.
-_WIDE_STATE = 8
+_WIDE_STATE = 10
+_MOST_FLAGS = 64
 
 
 @dataclasses.dataclass
 class Evidence:
-    """What each estimator found, by candidate. A candidate that it cannot value is missing."""
+    """What the estimators found. `critics` and `weightings` have one for each column valued.
+
+    A column is None for the reward, or else an outcome's.
+    """
 
     view: View
     objective: Objective
+    outcomes: Sequence[Outcome]
     unsupported: dict[Candidate, Unsupported]
     unused: dict[str, str]  # Why each other estimator was not used.
-    fqe: dict[Candidate | None, np.ndarray] = dataclasses.field(default_factory=dict)
-    outside: dict[Candidate, float] = dataclasses.field(default_factory=dict)
-    model: dict[Candidate | None, Rollouts] = dataclasses.field(default_factory=dict)
-    unexplained: list[float] = dataclasses.field(default_factory=list)
-    weighting: Weighting | None = None
-    weighted: dict[Candidate, Weighted] = dataclasses.field(default_factory=dict)
+    replays: Replays | None = None
+    critics: dict[str | None, FittedQ] = dataclasses.field(default_factory=dict)
+    weightings: dict[str | None, Weighting] = dataclasses.field(default_factory=dict)
+
+    def estimates(
+        self,
+        candidate: Candidate,
+        baseline: Candidate | None,
+        n_compared: int,
+        column: str | None = None,
+    ) -> dict[str, Estimate]:
+        """By each estimator that can value both, with the one that decides first.
+
+        No `baseline` means the logging policy.
+        """
+        found, pair = {}, (candidate, baseline, n_compared)
+        if self.replays:
+            found["model"] = self.replays.estimate(*pair, column)
+        if column in self.critics and not any(each and each.stateful for each in pair[:2]):
+            found["fqe"] = self.critics[column].estimate(*pair)
+            if weighting := self.weightings.get(column):
+                found["weighted"] = weighted = weighting.estimate(*pair)
+                # Only logged propensities undo a hidden cause. Fitted ones are one more model.
+                if weighted.details["reliable"] and (weighting.is_logged or not self.replays):
+                    found = {"weighted": weighted} | found
+        return found
 
 
 def gather(
     log: Dataset,
     objective: Objective,
     candidates: Sequence[Candidate],
+    outcomes: Sequence[Outcome],
     fqe: FQE,
     settings: Judging,
     seed: int,
 ) -> Evidence:
-    """In the estimators' results, the key None stands for the logging policy."""
     require_judgeable(log)
     log = log.subsample(max(fqe.n_train, int(log.lengths.max())), seed)
     view = View(log, _history(log, candidates, settings), fqe.n_members, seed)
-    unused = _unused(view, objective, settings)
+    layers, n_updates = _model_size(view, settings)
+    model = None
+    if not (unfit := _against_a_twin(view, objective, settings)):
+        model = TwinModel(view, objective, outcomes, layers, n_updates)
+        if model.moves_mostly_flags and "model" not in (settings.estimators or ()):
+            model, unfit = None, "what the actions move is mostly categories"
+    unused = _unused(view, objective, settings, unfit)
     for candidate in candidates:
         candidate.join(view)
-        if candidate.stateful and "model" in unused:
+        if candidate.stateful and unfit:
             raise InputError(
-                f"{candidate.label} keeps a plan between steps, so only a dynamics model can value "
-                f"it, but {unused['model']}. Leave it out."
+                f"{candidate.label} keeps a plan between steps, so only a twin can value it, but "
+                f"{unfit}. Leave it out."
             )
-    layers, n_updates, n_rollouts = _model_sizes(view, objective, settings)
     needs_propensities = "weighted" not in unused and "propensity" not in log.extras
     clone = None
-    if "model" not in unused or needs_propensities or log.action_layout.discrete:
+    if needs_propensities or log.action_layout.discrete:
         view.fit(clone := Clone(view, layers[:2], n_updates // 2 + 1))
-    found = Evidence(view, objective, _shares_unsupported(view, clone, candidates), unused)
-    if "model" not in unused:
-        assert clone is not None
-        _play(found, WorldModel(view, objective, layers, n_updates, n_rollouts), clone)
+    found = Evidence(view, objective, outcomes, _unsupported(view, clone, candidates), unused)
+    if model:
+        model.fit()
+        found.replays = Replays(model, list(found.unsupported), settings)
     stateless = [candidate for candidate in found.unsupported if not candidate.stateful]
-    if "fqe" not in unused and stateless:
-        critics = FittedQ(view, objective, stateless, fqe, settings.effort)
-        found.fqe = dict(zip([*stateless, None], critics.fit(), strict=True))
-        found.outside = dict(zip(stateless, critics.outside, strict=False))
+    if "fqe" in unused or not stateless:
+        return found
+    needs_sums = not model or ("weighted" not in unused and not needs_propensities)
+    summed = [each.column for each in outcomes if each.kind != "never" and needs_sums]
+    for column in dict.fromkeys([None, *summed]):
+        paid = view if column is None else view.paid_by(column)
+        found.critics[column] = critics = FittedQ(paid, objective, stateless, fqe, settings)
+        critics.fit()
         if "weighted" not in unused:
-            found.weighting = Weighting(critics, clone if needs_propensities else None, settings)
-            found.weighted = dict(zip(stateless, found.weighting.of_candidates(), strict=True))
+            found.weightings[column] = Weighting(
+                critics, clone if needs_propensities else None, settings
+            )
     return found
 
 
@@ -94,50 +129,56 @@ def require_judgeable(log: Dataset) -> None:
 
 def _history(log: Dataset, candidates: Sequence[Candidate], settings: Judging) -> History:
     """All that any candidate sees, and more if the log hides part of its state."""
-    own = settings.frame_stack or (hidden_state.FRAMES if hidden_state.history_helps(log) else 1)
+    own = settings.frame_stack or hidden_state.frames_needed(log)
     return History(
         max(own, *(candidate.history.frames for candidate in candidates)),
         own > 1 or any(candidate.history.actions for candidate in candidates),
     )
 
 
-def _unused(view: View, objective: Objective, settings: Judging) -> dict[str, str]:
-    reasons, chosen = {}, settings.estimators
+def _against_a_twin(view: View, objective: Objective, settings: Judging) -> str | None:
+    chosen, is_flag = settings.estimators, view.newest(view.is_flag[None])
     if objective.is_one_step:
-        reasons["model"] = "nothing follows a decision"
-    elif view.masks is not None:
-        reasons["model"] = "it cannot predict action masks"
-    elif view.newest(view.is_flag[None]).mean() > 0.5 and not (chosen and "model" in chosen):
-        reasons["model"] = "the observations are mostly categories"
-    elif not chosen and objective.horizon > _LONGEST_FOR_FQE and objective.kind == "return":
-        reasons["fqe"] = "the episodes are too long for it"
+        return "nothing follows a decision"
+    if view.masks is not None:
+        return "it cannot predict action masks"
+    if chosen:
+        return None if "model" in chosen else "Judging.estimators leaves it out"
+    if is_flag.all() or is_flag.sum() > max(_MOST_FLAGS, is_flag.size / 2):
+        return "the observations are mostly categories"
+    return None
+
+
+def _unused(
+    view: View, objective: Objective, settings: Judging, unfit: str | None
+) -> dict[str, str]:
+    reasons, chosen = {"model": unfit} if unfit else {}, settings.estimators
     if not objective.is_short:
         reasons["weighted"] = "it needs short episodes that truly end"
     elif not view.task.actions.discrete and view.log.lengths.mean() > 3:
         reasons["weighted"] = "with continuous actions it needs episodes of at most three steps"
+    if not chosen and not unfit and "weighted" in reasons:
+        reasons["fqe"] = "the twin is sharper"
     for name in set(ESTIMATORS) - set(chosen or ESTIMATORS):
         reasons[name] = "Judging.estimators leaves it out"
     if "fqe" in reasons:
-        if "model" in reasons:
-            raise InputError(f"The model cannot be used, because {reasons['model']}. Add 'fqe'.")
+        if unfit:
+            raise InputError(f"The model cannot be used, because {unfit}. Add 'fqe'.")
         reasons.setdefault("weighted", "it needs FQE's critics")
     return reasons
 
 
-def _model_sizes(view: View, objective: Objective, settings: Judging) -> tuple[Any, int, int]:
-    """The layers, updates and rollouts. A small log is not gone over more than 100 times."""
-    is_wide = view.newest(~view.is_flag[None]).sum() >= _WIDE_STATE
-    layers, n_updates = ((128, 128, 128), 16_000) if is_wide else ((64, 64), 3000)
-    n_updates = min(n_updates, max(1000, 100 * view.log.n_transitions // 256))
-    n_rollouts = int(np.clip(8000 // objective.horizon, 8, 64))
-    return (
-        settings.model_layers or layers,
-        settings.model_steps or math.ceil(settings.effort * n_updates),
-        settings.n_rollouts or n_rollouts,
+def _model_size(view: View, settings: Judging) -> tuple[tuple[int, ...], int]:
+    """The layers and updates. A small log is not gone over more than 100 times."""
+    is_wide = view.newest(~view.is_flag[None]).sum() > _WIDE_STATE
+    layers, n_updates = ((128, 128, 128), 12_000) if is_wide else ((64, 64), 2500)
+    n_updates = int(np.clip(view.log.n_transitions // 3, 1000, n_updates))
+    return settings.model_layers or layers, settings.model_steps or math.ceil(
+        settings.effort * n_updates
     )
 
 
-def _shares_unsupported(
+def _unsupported(
     view: View, clone: Clone | None, candidates: Sequence[Candidate]
 ) -> dict[Candidate, Unsupported]:
     """Leaves out the broken candidates, so that they do not stop the rest."""
@@ -150,12 +191,3 @@ def _shares_unsupported(
     if not shares:
         raise TrainingError("No candidate has a finite estimate.")
     return shares
-
-
-def _play(found: Evidence, model: WorldModel, clone: Clone) -> None:
-    found.unexplained = list(found.view.fit(model).take_metrics()["unexplained"])
-    with console.Progress("imagining episodes", len(found.unsupported), "candidates") as progress:
-        found.model[None] = model.calibrate(clone)
-        for candidate in found.unsupported:
-            found.model[candidate] = model.play(candidate)
-            progress.update(1)

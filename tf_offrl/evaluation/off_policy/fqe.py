@@ -20,8 +20,9 @@ from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation.off_policy.candidates import Candidate
+from tf_offrl.evaluation.off_policy.intervals import Estimate, Interval
 from tf_offrl.evaluation.off_policy.objective import Objective
-from tf_offrl.evaluation.off_policy.settings import FQE
+from tf_offrl.evaluation.off_policy.settings import FQE, Judging
 from tf_offrl.evaluation.off_policy.view import WEIGHTS, View
 from tf_offrl.networks.layers import Network
 from tf_offrl.networks.mlp import with_target
@@ -81,7 +82,7 @@ class FittedQ(Agent):
         objective: Objective,
         candidates: Sequence[Candidate],
         settings: FQE,
-        effort: float,
+        judging: Judging,
     ) -> None:
         self.view, self.objective, self.candidates = view, objective, candidates
         self.settings, self.n_heads = settings, len(candidates) + 1
@@ -97,6 +98,7 @@ class FittedQ(Agent):
         self.centre = float(rewards.mean()) * life
         spread = float(rewards.std() + abs(rewards.mean()) * ending * life)
         self.scale = (spread or abs(float(rewards[0])) / life or 1.0) * life ** (2 / 3)
+        self._slack = judging.tolerance * float(rewards.std()) * objective.counted_steps(view.log)
         reach = min(longest, 4 * life)
         n_passes = 10 * len(rewards) // settings.batch_size
         usual = (
@@ -104,7 +106,7 @@ class FittedQ(Agent):
             if objective.is_one_step
             else np.clip(30 * reach, 2000, 8000)
         )
-        self.n_updates = settings.train_steps or math.ceil(effort * usual)
+        self.n_updates = settings.train_steps or math.ceil(judging.effort * usual)
         n_inputs = self.dataset.observation_layout.size + view.task.actions.size
         sizes, rng = [n_inputs, *settings.critic_layers], view.rng()
         self.critics, self.target_critics = with_target(
@@ -117,21 +119,30 @@ class FittedQ(Agent):
         )
         self._values = cached(lambda rows, actions: self.q(self.target_critics, rows, actions))
 
-    def fit(self) -> np.ndarray:
-        """[heads, members]: the value of each policy."""
+    def fit(self) -> None:
         view, extras = self.view, dict(self.dataset.extras)
         if not self.objective.is_one_step:
             extras[_FOLLOWING] = self.draw_actions(view.positions + 1, _DRAWS_A_ROW)
         metrics = view.fit(self, dataclasses.replace(self.dataset, extras=extras)).take_metrics()
-        self.outside = np.array(metrics["outside"]).reshape(-1)
+        self.outside = dict(zip(self.candidates, np.ravel(metrics["outside"]), strict=False))
         starts = view.steps_to_start_from(self.objective.from_all_states)
         starts = np.sort(view.rng().permutation(starts)[:_MOST_STARTS])
         drawn = self.draw_actions(view.positions[starts], _DRAWS_A_START)
         values = np.mean([self.values_at(starts, draw) for draw in drawn.swapaxes(0, 1)], axis=0)
         weights = view.start_weights(starts)[:, None]
         means = ((values * weights).sum(axis=-1) / weights.sum(axis=-1)).T
-        return means * (
-            1 - self.objective.critic_discount if self.objective.kind == "per_step" else 1
+        if self.objective.kind == "per_step":
+            means *= 1 - self.objective.critic_discount
+        self._members = dict(zip([*self.candidates, None], means, strict=True))
+
+    def value(self, candidate: Candidate | None) -> Interval:
+        """None stands for the logging policy."""
+        return Interval.of_members(self._members[candidate], self.view.n_blocks, 1, self._slack)
+
+    def estimate(self, candidate: Candidate, baseline: Candidate | None, n: int) -> Estimate:
+        gains = self._members[candidate] - self._members[baseline]
+        return Estimate(
+            self.value(candidate), Interval.of_members(gains, self.view.n_blocks, n, self._slack)
         )
 
     def draw_actions(self, positions: np.ndarray, most_draws: int) -> np.ndarray:

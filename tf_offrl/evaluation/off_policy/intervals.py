@@ -1,10 +1,11 @@
-"""From estimators' members and redraws to intervals, and from several intervals to one."""
+"""Intervals, and an estimator's finding on one quantity."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, special, stats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,29 +25,68 @@ class Interval:
         return cls(float(mean), float(mean) - half, float(mean) + half, float(std))
 
     @classmethod
-    def joined(cls, leading: Sequence["Interval"], others: Sequence["Interval"]) -> "Interval":
-        """The mean of `leading`, in a range that holds them all, so all must agree on a sign."""
-        every = [*leading, *others]
-        return cls(
-            float(np.mean([each.mean for each in leading])),
-            min(each.low for each in every),
-            max(each.high for each in every),
-            max(each.std for each in leading),
+    def of_members(
+        cls, values: np.ndarray, n_blocks: int, n_compared: int = 1, slack: float = 0.0
+    ) -> "Interval":
+        """From fits to resampled blocks. `slack` is for the bias that they all share."""
+        freedom = min(len(values), n_blocks) - 1
+        return cls.around(values.mean(), values.std(ddof=1), freedom, n_compared, slack)
+
+    @classmethod
+    def of_blocks(cls, sums: np.ndarray, sizes: np.ndarray, n_compared: int = 1) -> "Interval":
+        """On the mean of values that come in independent blocks, from each block's sum."""
+        mean, n = sums.sum() / sizes.sum(), len(sums)
+        error = np.sqrt(n / max(n - 1, 1) * ((sums - mean * sizes) ** 2).sum()) / sizes.sum()
+        return cls.around(mean, error, n - 1, n_compared)
+
+    def plus_error_of(self, other: "Interval") -> "Interval":
+        """With an independent error added."""
+        half = math.hypot(self.high - self.mean, other.high - other.mean)
+        return Interval(
+            self.mean, self.mean - half, self.mean + half, math.hypot(self.std, other.std)
         )
 
-    def stretched(self, amount: float) -> "Interval":
+    def holding(self, other: "Interval") -> "Interval":
+        return dataclasses.replace(
+            self, low=min(self.low, other.low), high=max(self.high, other.high)
+        )
+
+    def stretched(self, *amounts: float) -> "Interval":
         """Further down for a negative amount, and further up for a positive one."""
-        low, high = self.low + min(amount, 0), self.high + max(amount, 0)
-        return dataclasses.replace(self, low=low, high=high)
+        low, high = self.low + min(0, *amounts), self.high + max(0, *amounts)
+        return dataclasses.replace(self, low=float(low), high=float(high))
 
 
 @dataclasses.dataclass(frozen=True)
-class Members:
-    """How to read values that come from fits to resampled blocks."""
+class Estimate:
+    """A policy's value, and its gain over another."""
 
-    n_blocks: int
-    slack: float  # For the bias that all the members share.
+    value: Interval
+    gain: Interval
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def interval(self, values: np.ndarray, n_compared: int = 1) -> Interval:
-        freedom = min(len(values), self.n_blocks) - 1
-        return Interval.around(values.mean(), values.std(ddof=1), freedom, n_compared, self.slack)
+    def figures(self) -> dict[str, Any]:
+        return {
+            "estimate": self.value.mean,
+            "low": self.value.low,
+            "high": self.value.high,
+            "std": self.value.std,
+            "gain": self.gain.mean,
+            "gain_low": self.gain.low,
+            "gain_high": self.gain.high,
+            **self.details,
+        }
+
+
+def rare_bound(mean: float, n: int, most: float = 1.0) -> float:
+    """An exact 97.5% upper bound on the mean of n terms in [0, most], by Bernoulli's KL."""
+    share = min(mean / most, 1.0)
+
+    def excess(bound: float) -> float:
+        divergence = special.rel_entr(share, bound) + special.rel_entr(1 - share, 1 - bound)
+        return n * divergence - math.log(40)
+
+    top = 1 - 1e-12
+    return most * (
+        optimize.brentq(excess, share + 1e-15, top) if share < top and excess(top) > 0 else 1.0
+    )

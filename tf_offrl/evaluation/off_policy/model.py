@@ -1,9 +1,7 @@
-"""Valuing policies by playing them in an ensemble of learned dynamics."""
+"""The `model` estimator: a twin that is fitted to the judged rows, and replays them."""
 
-import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,113 +9,155 @@ import tensorflow as tf
 from tf_offrl.core.agent import Agent, Metrics, Phase
 from tf_offrl.core.batches import TransitionRequest, Transitions
 from tf_offrl.core.devices import cached
+from tf_offrl.core.limits import Outcome
 from tf_offrl.core.random import Key
 from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.core.updates.optimizers import Optimizer
+from tf_offrl.data import statistics
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.objective import Objective
+from tf_offrl.evaluation.off_policy.stretches import Stretches
 from tf_offrl.evaluation.off_policy.view import WEIGHTS, View
-from tf_offrl.networks.dynamics import Dynamics
+from tf_offrl.twin.twin import Quantity, Steps, Twin, paired_ending
 
-_BATCH_SIZE = 256
-_NEGLIGIBLE = 1e-3  # The chance of being alive below which rollouts stop.
-
-
-@dataclasses.dataclass(frozen=True)
-class Rollouts:
-    values: np.ndarray  # One for each member.
-    beyond: float  # The share of live steps that left the data's range.
+_BATCH_SIZE, _ROWS_MEASURED = 192, 2048
+_NEGLIGIBLE = 1e-3  # The chance of being alive below which a replay stops.
+_MARGIN = 0.05  # Of the logged range's width.
+_NOISY, _NOISELESS = 0.15, 0.3  # The members' variance, as a share of their squared error.
 
 
-class WorldModel(Agent):
-    """One ensemble for all candidates, fitted only to the judged data."""
+class Trace(NamedTuple):
+    """A replay's steps, each [steps, members, stretches, size]."""
+
+    following: Any
+    values: Any
+    ending: Any  # The chance that the step terminates.
+    is_beyond: Any
+    action: Any
+    shift: Any  # The action, less the clone's.
+    direct: Any  # The values of this action, had the states been the logged ones.
+
+
+class TwinModel(Agent):
+    """One twin for all candidates. It gives the reward, and then each of `outcomes`."""
 
     def __init__(
-        self, view: View, objective: Objective, layers: Sequence[int], n_updates: int, n: int
+        self,
+        view: View,
+        objective: Objective,
+        outcomes: Sequence[Outcome],
+        layers: Sequence[int],
+        n_updates: int,
     ) -> None:
-        """`n` is the number of rollouts in each member."""
-        self.view, self.objective, self.n_updates = view, objective, n_updates
-        self.dynamics = Dynamics(view.task, view.rng(), view.n_members, layers, view.history)
-        self.optimizer = Optimizer(
-            "adam", self.dynamics, 4e-3, decay_steps=n_updates, decay_floor=0.01
+        self.view, self.objective, self.n_updates, log = view, objective, n_updates, view.log
+        self.columns = tuple(each.column for each in outcomes)
+        quantities = [Quantity(statistics.reward_formula(log))]
+        quantities += [Quantity(each.formula, each.kind == "never") for each in outcomes]
+        may_end, sizes = bool(statistics.early_endings(log).any()), (view.n_members, layers)
+        self.twin = Twin(view.task, view.history, quantities, *sizes, view.rng(), may_end=may_end)
+        self.optimizer = Optimizer("adam", self.twin, 6e-3, decay_steps=n_updates)
+        ended = np.zeros((log.n_transitions, 1), np.float32)
+        ended[log.starts + log.lengths - 1, 0] = log.terminated
+        self.logged = Steps(
+            view.rows[view.positions],
+            np.asarray(view.features(view.actions)),
+            view.newest(view.rows[view.positions + 1]),
+            np.column_stack([log.rewards, *(log.extras[name] for name in self.columns)]),
+            ended,
         )
-        steps, rng = view.steps_to_start_from(objective.from_all_states), view.rng()
-        chances = view.start_weights(steps)
-        starts = np.concatenate([rng.choice(steps, n, p=each / each.sum()) for each in chances])
-        self._starts = view.rows[view.positions[starts]]
-        self._members = np.repeat(np.arange(view.n_members, dtype=np.int32), n)
-        self._noisy, self._calm = (
-            cached(functools.partial(self._imagined_step, is_noisy=each)) for each in (True, False)
-        )
-        self._step = self._noisy
+        self.twin.prepare(Steps(*map(tf.constant, self.logged)), view.weights)
+        self._is_flag, self._step = view.newest(view.is_flag[None])[0], cached(self._replayed_step)
 
-    def scan_data(self, batches: Any) -> None:
-        self.dynamics.scan_data(batches)
+    @property
+    def moves_mostly_flags(self) -> bool:
+        """A residual adds to a number. For a category it gives only the change on average."""
+        moved = self._is_flag[self.twin.is_moved.numpy() > 0]
+        return bool(2 * moved.sum() > len(moved))
+
+    def fit(self) -> None:
+        twin, view = self.twin, self.view
+        view.fit(self)
+        sample = view.rng().permutation(len(view.actions))[:_ROWS_MEASURED]
+        steps = Steps(*(twin.for_members(column[sample]) for column in self.logged))
+        moved = twin.move(steps.stack, steps.action, 0.0, steps.following)
+        self.noise_share = _noise_share(moved, twin.dynamics.error())
+        clones, error = twin.clones(steps.stack[0]), twin.behavior.error()
+        # What the logging policy really varied, which a poor clone would overstate.
+        self.dither = error.numpy() * np.sqrt(_noise_share(clones, error))
 
     def phases(self) -> list[Phase]:
-        request = TransitionRequest(_BATCH_SIZE, extras=(WEIGHTS,))
-        return [Phase("fitting dynamics", self.n_updates, request, self.update)]
+        request = TransitionRequest(_BATCH_SIZE, extras=(WEIGHTS, *self.columns))
+        return [Phase("fitting the twin", self.n_updates, request, self.update)]
 
     def update(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
-        weights = tf.transpose(batch.extras[WEIGHTS])
-        metrics = minimize(self.optimizer, lambda: self.dynamics.loss(batch, weights))
-        del metrics["endings"]
-        unseen = tf.cast(weights == 0, tf.float32)[..., None]
-        errors = tf.reduce_sum(unseen * metrics.pop("errors"), axis=(0, 1))
-        return metrics | {"unexplained": tf.math.divide_no_nan(errors, tf.reduce_sum(unseen))}
+        steps = self.twin.steps_of(batch, self.columns)
+        metrics = minimize(self.optimizer, lambda: self.twin.loss(steps, batch.extras[WEIGHTS]))
+        self.twin.project()
+        return metrics
 
-    def calibrate(self, clone: Candidate) -> Rollouts:
-        """Plays the clone, and drops the predicted noise if it then comes nearer to the log.
-
-        In a deterministic system that noise is only the model's error, and it topples every robot.
-        """
-        noisy, earned = self.play(clone), self.objective.logged(self.view.log, self.view.weights)
-        if earned is None or abs((noisy.values - earned).mean()) <= (noisy.values - earned).std():
-            return noisy
-        self._step = self._calm
-        calm = self.play(clone)
-        if abs((calm.values - earned).mean()) < abs((noisy.values - earned).mean()):
-            return calm
-        self._step = self._noisy
-        return noisy
-
-    def play(self, candidate: Candidate) -> Rollouts:
-        """Every candidate meets the same starts and noise, and a rollout keeps to one member."""
+    def replay(self, candidate: Candidate, stretches: Stretches) -> Trace:
+        """Every stretch is replayed in every member, and every candidate meets the same luck."""
         candidate.load()
-        rows, state, steps = self._starts, None, []
-        alive = np.ones(len(rows))
-        for step in range(self.objective.horizon):
-            actions, state = candidate.step(rows, None, step, state)
-            joined = self._step(rows, actions, np.array(step))[0].numpy()
-            rows = np.ascontiguousarray(joined[:, :-3])
-            state = candidate.rewarded(state, joined[:, -3].copy())
-            steps.append(joined[:, -3:].T)
-            alive *= 1 - joined[:, -2]
+        view, state, found, logged = self.view, None, [], np.hstack(self.logged)
+        stack = np.tile(self.logged.stack[stretches.rows[0]], (view.n_members, 1))
+        width, n_actions, size, n_values, _ = (column.shape[1] for column in self.logged)
+        edges = np.cumsum(Trace(size, n_values, 1, 1, n_actions, n_actions, n_values))
+        alive = np.ones(len(stack))
+        for step, rows in enumerate(stretches.rows):
+            seen = np.where(view.is_flag, stack.round().clip(0, 1), stack)
+            actions, state = candidate.step(seen, None, step, state)
+            inputs = stack, actions, logged[rows], stretches.is_logged[step], self.noise_share
+            stack, traced = map(np.array, np.split(self._step(*inputs)[0].numpy(), [width], axis=1))
+            found.append(traced)
+            state = candidate.rewarded(state, traced[:, edges[0]].copy())
+            alive *= 1 - traced[:, edges[1]]
             if not alive.max() > _NEGLIGIBLE:
                 break
-        rewards, endings, beyond = np.stack(steps, axis=1).astype(float)
-        if self.objective.kind == "per_step":
-            values = rewards.mean(axis=0)
-        else:
-            values = expected_returns(rewards, endings, self.objective.discount)
-        n_beyond, n_steps = (
-            expected_returns(x, endings, 1).sum() for x in (beyond, 1 + 0 * beyond)
-        )
-        return Rollouts(values.reshape(self.view.n_members, -1).mean(axis=1), n_beyond / n_steps)
+        table = np.reshape(found, (len(found), view.n_members, -1, edges[-1]))
+        return Trace(*np.split(table, edges[:-1], axis=-1))
 
-    def _imagined_step(
-        self, rows: tf.Tensor, actions: tf.Tensor, step: tf.Tensor, *, is_noisy: bool
+    def _replayed_step(
+        self,
+        stack: tf.Tensor,
+        action: tf.Tensor,
+        logged: tf.Tensor,
+        is_logged: tf.Tensor,
+        noise_share: tf.Tensor,
     ) -> tf.Tensor:
-        """One array, since each output costs as much as a small network."""
-        key = Key.at(self.view.seed, step, "dynamics") if is_noisy else None
-        found = self.dynamics.step(rows, actions, self._members, key)
-        following = found.next_observation
-        following = tf.where(self.view.is_flag, tf.round(following), following)
-        rest = tf.stack([found.reward, found.ending, tf.cast(found.clipped, tf.float32)], axis=1)
-        return tf.concat([following, rest], axis=1)
+        """The next stack and a step of a `Trace`, in one array, as each output has its cost."""
+        twin, widths = self.twin, [column.shape[1] for column in self.logged]
+        steps = Steps(*tf.split(twin.for_members(logged), widths, axis=-1))
+        residuals, action = twin.explain(steps), self.view.features(action)
+        shift = action - twin.clone(stack)
+        stack, action, shift = (
+            tf.reshape(x, (*steps.stack.shape[:2], -1)) for x in (stack, action, shift)
+        )
+        # A residual that is only the model's error belongs to the logged state. Far from there it
+        # would be noise that the plant does not have, and would topple every robot.
+        gap = twin.observed.standardized(twin.stacks.frame(stack))
+        gap -= twin.observed.standardized(twin.stacks.frame(steps.stack))
+        nearness = tf.exp(-4 * tf.reduce_sum(tf.square(gap), axis=-1, keepdims=True))
+        noise = residuals.noise * (noise_share + (1 - noise_share) * nearness)
+        following = twin.move(stack, action, noise, residuals.following)
+        chance = twin.ending(stack, action, following)
+        if twin.endings is not None:
+            paired = paired_ending(chance, residuals.ending, steps.ended)
+            chance = tf.where(is_logged[:, None], paired, chance)
+        is_beyond = (twin.beyond(following) > _MARGIN) & ~self._is_flag
+        trace = Trace(
+            following,
+            twin.quantities(stack, action, following) + residuals.values,
+            chance,
+            tf.cast(tf.reduce_any(is_beyond, axis=-1, keepdims=True), tf.float32),
+            action,
+            shift,
+            twin.quantities(steps.stack, action, residuals.following) + residuals.values,
+        )
+        parts = [twin.stacks.advanced(stack, action, following), *trace]
+        return tf.reshape(tf.concat(parts, axis=-1), (-1, sum(part.shape[-1] for part in parts)))
 
 
-def expected_returns(rewards: np.ndarray, endings: np.ndarray, discount: float) -> np.ndarray:
-    """sum_t discount^t alive_t r_t, for [steps, rollouts]. It has less noise than drawing ends."""
-    kept = np.cumprod(discount * (1 - endings[:-1]), axis=0)
-    return rewards[0] + (kept * rewards[1:]).sum(axis=0)
+def _noise_share(predictions: Any, error: Any) -> np.ndarray:
+    """For each column, 1 if its errors are noise, and 0 if the members differ by as much."""
+    ratio = np.var(predictions, axis=0, ddof=1).mean(axis=0) / (np.square(error) + 1e-30)
+    return np.interp(ratio, [_NOISY, _NOISELESS], [1, 0]).astype(np.float32)

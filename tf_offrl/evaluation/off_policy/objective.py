@@ -4,8 +4,6 @@ import dataclasses
 import math
 from typing import Literal
 
-import numpy as np
-
 from tf_offrl.base.errors import InputError
 from tf_offrl.data import holdout
 from tf_offrl.data.dataset import Dataset
@@ -70,7 +68,7 @@ class Objective:
         if self.is_one_step:
             return "the reward of one decision"
         if self.kind == "per_step":
-            return f"the mean reward a step, over {self.horizon} steps from any logged state"
+            return "the mean reward a step"
         if self.kind == "return":
             return f"the return of an episode of up to {self.horizon:,} steps"
         start = "any logged state" if self.from_all_states else "an episode's start"
@@ -83,12 +81,11 @@ class Objective:
         ending = dataset.terminated.sum() / dataset.n_transitions
         return min(self.horizon, 1 / max(1 - self.discount * (1 - ending), 1e-9))
 
-    def logged(self, dataset: Dataset, weights: np.ndarray) -> np.ndarray | None:
-        """What the log itself earned, under each column of weights, if it shows that."""
+    def logged(self, dataset: Dataset) -> float | None:
+        """What the log itself earned, if it shows that."""
         if self.kind == "per_step":
-            return dataset.rewards @ weights / weights.sum(axis=0)
+            return float(dataset.rewards.mean(dtype=float))
         is_whole = dataset.terminated | (dataset.lengths >= self.horizon - 1)
-        counted = weights[dataset.starts] * is_whole[:, None]
-        if self.kind == "discounted" or not counted.sum(axis=0).all():
+        if self.kind == "discounted" or not is_whole.any():
             return None
-        return dataset.returns @ counted / counted.sum(axis=0)
+        return float(dataset.returns[is_whole].mean())

@@ -36,9 +36,7 @@ def have_spells(log: Dataset) -> bool:
 
 def interval(terms: np.ndarray, period: np.ndarray, n_compared: int) -> Interval:
     """On the mean of the episodes' terms, with each period counted as one observation."""
-    sums = np.bincount(period, terms - terms.mean())
-    error = np.sqrt(len(sums) / max(len(sums) - 1, 1) * (sums**2).sum()) / len(terms)
-    return Interval.around(terms.mean(), error, len(sums) - 1, n_compared)
+    return Interval.of_blocks(np.bincount(period, terms), np.bincount(period), n_compared)
 
 
 def covariance(log: Dataset, first: np.ndarray, second: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import dataclasses
 from tf_offrl.base.errors import InputError
 from tf_offrl.base.settings import Settings, setting
 from tf_offrl.core import fields
+from tf_offrl.core.limits import Outcome
 
 ESTIMATORS = ("fqe", "model", "weighted")
 
@@ -37,31 +38,37 @@ class Judging(Settings):
     )
     frame_stack: int | None = setting(
         None,
-        "Steps that the estimators see; None is 3 if earlier steps tell more than the last.",
+        "Steps that the estimators see; None takes as many as help to predict.",
         at_least=1,
         at_most=32,
     )
     effort: float = setting(1.0, "Scales the numbers of updates that are left at None.", above=0)
     model_steps: int | None = setting(
-        None, "Updates of the dynamics model; None takes more for a wider state.", at_least=1
+        None, "Updates of the twin; None takes more for a wider state.", at_least=1
     )
     model_layers: tuple[int, ...] | None = setting(
-        None, "Hidden sizes of the model, and of the logging policy's clone.", at_least=1
+        None, "Hidden sizes of the twin, and of the logging policy's clone.", at_least=1
     )
     n_rollouts: int | None = setting(
-        None, "Imagined episodes a member; None takes fewer of long ones.", at_least=1
+        None, "Episodes that the twin replays; None takes fewer of long ones.", at_least=1
     )
     action_noise: float = setting(
         0.1, "Weights value a continuous policy with this noise, in half ranges.", above=0
     )
     tolerance: float = setting(
-        0.01, "The bias allowed a network, in standard deviations of reward a step.", at_least=0
+        0.01, "The bias allowed FQE, in standard deviations of reward a step.", at_least=0
     )
     return_range: tuple[float, ...] | None = setting(
         None, "The least and most that an episode can return, for a guaranteed bound."
     )
+    report: tuple[str, ...] = setting((), "Formulas of further outcomes to estimate and show.")
+
+    def outcomes(self) -> tuple[Outcome, ...]:
+        return tuple(Outcome(formula, "report") for formula in dict.fromkeys(self.report))
 
     def check(self) -> None:
+        for outcome in self.outcomes():
+            outcome.references()
         if self.estimators is not None and not {"fqe", "model"} & set(self.estimators):
             raise InputError("Judging.estimators must hold 'fqe' or 'model'.")
         bounds = self.return_range

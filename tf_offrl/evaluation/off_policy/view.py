@@ -1,5 +1,6 @@
 """The log as estimators see it: each observation with the steps before it."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -41,13 +42,15 @@ class View:
         self.block = holdout.groups(log)
         self.n_blocks = int(self.block.max()) + 1
         self.period = periods.of_episodes(log, self.block[log.starts])
-        resampled = self.block
-        if periods.have_spells(log):
-            resampled = np.repeat(self.period, log.lengths)
+        has_spells = periods.have_spells(log)
+        resampled = np.repeat(self.period, log.lengths) if has_spells else self.block
+        self.resampled_block = resampled
         self.weights = _resampled(resampled.max() + 1, n_members, self.rng())[resampled]
         self.rows = _stacked(log, history)
         layout = ObservationLayout((Part((), self.rows.shape[1:]),))
-        self.task = Task(layout, log.action_layout, masked=self.masks is not None)
+        self.task = Task(
+            layout, log.action_layout, masked=self.masks is not None, frame=log.observation_layout
+        )
         extras = {**log.extras, WEIGHTS: self.weights, FOLD: (self.block % 2).astype(np.float32)}
         self.dataset = dataclasses.replace(
             log, observations=self.rows, observation_layout=layout, extras=extras
@@ -57,6 +60,13 @@ class View:
         # A rare flag, divided by its spread, would drown the other inputs.
         self.is_flag = _only_flags(self.rows)
         self.scale = np.where(self.is_flag | (std < 1e-6 * (1 + abs(self.mean))), 1, std)
+
+    def paid_by(self, column: str) -> "View":
+        """The same rows, with one of the extras in place of the rewards."""
+        view, paid = copy.copy(self), self.log.extras[column]
+        view.log = dataclasses.replace(self.log, rewards=paid)
+        view.dataset = dataclasses.replace(self.dataset, rewards=paid)
+        return view
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)

@@ -1,15 +1,16 @@
 """Weighting a log's episodes for each candidate, with FQE's critics as the control."""
 
-from collections.abc import Iterator
+import functools
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from tf_offrl.evaluation.off_policy import weights
+from tf_offrl.evaluation.off_policy import periods, weights
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.clone import LEAST_PROPENSITY, Clone
 from tf_offrl.evaluation.off_policy.fqe import FittedQ
+from tf_offrl.evaluation.off_policy.intervals import Estimate, Interval
 from tf_offrl.evaluation.off_policy.settings import Judging
 from tf_offrl.evaluation.off_policy.weights import Weighted
 
@@ -32,37 +33,97 @@ class Weighting:
             fitted = clone.log_propensities()
             self._logged = np.maximum(fitted, np.log(LEAST_PROPENSITY))
             self.floored = float(np.mean(fitted < self._logged))
-        n_redraws = int(np.clip(_MOST_COUNTS // log.n_episodes, 200, _N_REDRAWS))
-        counts = weights.redraws(self._view.n_blocks, n_redraws, self._view.rng())
-        self.counts = counts[:, self._view.block[log.starts]]
+        self._weighted: dict[Candidate, Weighted] = {}
+        self._terms: dict[Candidate, np.ndarray] = {}  # [members, episodes].
+        self._weigh()
 
-    def of_candidates(self) -> Iterator[Weighted]:
+    @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        view = self._view
+        n_redraws = int(np.clip(_MOST_COUNTS // view.log.n_episodes, 200, _N_REDRAWS))
+        return weights.redraws(view.n_blocks, n_redraws, view.rng())[:, view.block[view.log.starts]]
+
+    def ratios(self, candidate: Candidate) -> np.ndarray:
+        """pi(a|s) / b(a|s) at each logged step."""
+        return self._weighted[candidate].ratios
+
+    def estimate(self, candidate: Candidate, baseline: Candidate | None, n: int) -> Estimate:
+        ours, theirs = self._weighted[candidate], self._weighted.get(baseline)  # type: ignore[arg-type]
+        details = self._figures(ours)
+        details["reliable"] &= theirs is None or self._figures(theirs)["reliable"]
+        if self._critics.objective.is_one_step:
+            value, gain, gains = self._self_normalised(ours, theirs, details["effective_size"], n)
+        else:
+            value, gain, gains = self._one_ratio(candidate, baseline, n)
+        if not self.is_logged:
+            gain = gain.holding(periods.interval(gains, self._view.period, n))
+            agreements = ours.agreements - (0 if theirs is None else theirs.agreements)
+            surprises = ours.returns - ours.first_values
+            gain = gain.stretched(-periods.covariance(self._view.log, agreements, surprises))
+        return Estimate(value, gain, details)
+
+    def _self_normalised(
+        self, ours: Weighted, theirs: Weighted | None, effective_size: float, n: int
+    ) -> tuple[Interval, Interval, np.ndarray]:
+        """The value, the gain, and each episode's part in the gain, by WDR."""
+        redrawn, terms, freedom = ours.redrawn(self._counts), ours.terms(), effective_size - 1
+        if theirs is None:
+            base, gains = (
+                self._counts @ ours.returns / self._counts.sum(axis=1),
+                terms - ours.returns,
+            )
+        else:
+            base, gains = theirs.redrawn(self._counts), terms - theirs.terms()
+        value = Interval.around(terms.mean(), max(redrawn.std(), ours.pooled_error()), freedom)
+        error = max((redrawn - base).std(), ours.pooled_error(theirs))
+        return value, Interval.around(gains.mean(), error, freedom, n), gains
+
+    def _one_ratio(
+        self, candidate: Candidate, baseline: Candidate | None, n: int
+    ) -> tuple[Interval, Interval, np.ndarray]:
+        """The same with one ratio a step. The members' spread stands for the bias that is left."""
+        view, ours = self._view, self._terms[candidate]
+        gains = ours - (self._terms[baseline] if baseline else self._weighted[candidate].returns)
+        blocks = view.block[view.log.starts]
+
+        def interval(terms: np.ndarray, n_compared: int) -> Interval:
+            sums, sizes = np.bincount(blocks, self._unseen(terms)), np.bincount(blocks)
+            members = Interval.of_members(terms.mean(axis=1), view.n_blocks, n_compared)
+            return Interval.of_blocks(sums, sizes, n_compared).plus_error_of(members)
+
+        return interval(ours, 1), interval(gains, n), self._unseen(gains)
+
+    def _weigh(self) -> None:
         view, critics = self._view, self._critics
         log, discount, steps = view.log, critics.objective.discount, np.arange(len(view.actions))
         logged = np.repeat(view.actions[:, None], len(critics.candidates), axis=1)
-        q, values = self._unseen_values(steps, logged), self._state_values(steps, 0)
+        q, values = critics.values_at(steps, logged)[:, :-1], self._state_values(steps, 0)
         # What follows a step is the next step's state, but for each episode's last.
-        following, lasts = np.roll(values, -1, axis=1), log.starts + log.lengths - 1
+        following, lasts = np.roll(values, -1, axis=-1), log.starts + log.lengths - 1
         goes_on = ~critics.dataset.terminated & (not critics.objective.is_one_step)
-        following[:, lasts] = 0
+        following[..., lasts] = 0
         if goes_on.any():
-            following[:, lasts[goes_on]] = self._state_values(lasts[goes_on], 1)
-        errors = log.rewards + discount * following - q
+            following[..., lasts[goes_on]] = self._state_values(lasts[goes_on], 1)
+        all_errors = log.rewards + discount * following - q
         for index, candidate in enumerate(critics.candidates):
             ratios = self._log_probabilities(candidate) - self._logged
-            first = values[index, log.starts]
-            yield Weighted(log.lengths, ratios, log.rewards, first, errors[index], discount)
+            first, errors = values[:, index, log.starts], all_errors[:, index]
+            unseen = self._unseen(first), self._unseen(errors, steps)
+            weighted = Weighted(log.lengths, ratios, log.rewards, *unseen, discount)
+            self._weighted[candidate] = weighted
+            self._terms[candidate] = weighted.one_ratio_terms(first, errors)
 
-    def figures(self, weighted: Weighted) -> dict[str, Any]:
-        sizes, mean = weighted.effective_sizes(), float(weighted.weights[:, -1].mean())
+    def _figures(self, weighted: Weighted) -> dict[str, Any]:
+        ratios = weighted.ratios
+        size, mean = ratios.sum() ** 2 / (ratios @ ratios or 1), float(ratios.mean())
+        # A mean far from 1 shows actions that the logging policy never takes.
+        least = 0.5 if self._critics.objective.is_one_step else 0.8
         found: dict[str, Any] = {
             "propensities": "logged" if self.is_logged else "fitted",
             "floored": self.floored,
-            "effective_size": float(sizes[-1]),
-            "first_effective_size": float(sizes[0]),
+            "effective_size": float(size),
             "mean_weight": mean,
-            # A mean far from 1 shows actions that the logging policy never takes.
-            "reliable": bool(sizes[-1] >= LEAST_EFFECTIVE_SIZE and 0.5 < mean < 2),
+            "reliable": bool(size >= LEAST_EFFECTIVE_SIZE and least < mean < 1 / least),
             **{k: v if np.isfinite(v) else None for k, v in weighted.estimates().items()},
         }
         if self._settings.return_range and self.is_logged and len(weighted.lengths) > 1:
@@ -90,17 +151,17 @@ class Weighting:
         return special.logsumexp(kernels, axis=0).sum(axis=1)
 
     def _state_values(self, steps: np.ndarray, ahead: int) -> np.ndarray:
+        """[members, candidates, steps]."""
         drawn = self._critics.draw_actions(self._view.positions[steps] + ahead, _N_DRAWS)
         if not self._view.task.actions.discrete:
             noise = self._view.rng().normal(size=(len(steps), _N_DRAWS, *drawn.shape[2:]))
             noisy = drawn + self._settings.action_noise * noise
             bounds = np.maximum(np.abs(drawn), 1)
             drawn = (2 * noisy.clip(-bounds, bounds) - noisy).astype(np.float32)
-        values = [self._unseen_values(steps, draw, ahead) for draw in drawn.swapaxes(0, 1)]
-        return np.mean(values, axis=0)
+        draws = drawn.swapaxes(0, 1)
+        return np.mean([self._critics.values_at(steps, each, ahead)[:, :-1] for each in draws], 0)
 
-    def _unseen_values(self, steps: np.ndarray, actions: np.ndarray, ahead: int = 0) -> np.ndarray:
-        """[candidates, steps], from the members that never saw each step's episode."""
-        unseen = (self._view.weights[steps].T == 0)[:, None]
-        values = self._critics.values_at(steps, actions, ahead)[:, :-1]
+    def _unseen(self, values: np.ndarray, steps: np.ndarray | None = None) -> np.ndarray:
+        """For each episode, or each of `steps`, the mean of the members that never saw it."""
+        unseen = self._view.weights[self._view.log.starts if steps is None else steps].T == 0
         return (values * unseen).sum(axis=0) / np.maximum(unseen.sum(axis=0), 1)

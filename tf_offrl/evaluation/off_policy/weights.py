@@ -32,6 +32,8 @@ class Weighted:
         logs = ratios.cumsum(axis=1)
         largest = np.nan_to_num(logs.max(axis=0), neginf=0)
         self._relative, self._size = np.exp(logs - largest), np.exp(np.minimum(largest, 300))
+        self.ratios = np.exp(np.minimum(log_ratios, 30))
+        self._discounts = discount**steps
         self.returns = self._rewards.sum(axis=1)
         # To first order, the gain is the covariance of these with the returns.
         self.agreements = np.expm1(np.minimum(ratios, 300)).sum(axis=1)
@@ -40,10 +42,6 @@ class Weighted:
     def weights(self) -> np.ndarray:
         """W_t = rho_0 ... rho_t, as [episodes, steps]."""
         return self._relative * self._size
-
-    def effective_sizes(self) -> np.ndarray:
-        """(sum W)^2 / sum W^2 at each step."""
-        return _ratio(self._relative.sum(axis=0) ** 2, (self._relative**2).sum(axis=0), 0)
 
     def estimates(self) -> dict[str, float]:
         """The self-normalised ones are NaN if every weight is 0."""
@@ -64,6 +62,15 @@ class Weighted:
         corrections = normalized * self._errors
         # A heavy weight also raises the mean that all the weights are divided by.
         return self.first_values + (corrections - (normalized - 1) * corrections.mean(0)).sum(1)
+
+    def one_ratio_terms(self, first_values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """V(s_0) + sum_t discount^t rho_t delta_t for each episode, by the given critics.
+
+        With the step's own ratio in place of the product, it removes a critic's error except where
+        the policy shifts the states, and its variance does not grow with the episode's length.
+        """
+        starts = self.lengths.cumsum() - self.lengths
+        return first_values + np.add.reduceat(self._discounts * self.ratios * errors, starts, -1)
 
     def redrawn(self, counts: np.ndarray) -> np.ndarray:
         """WDR for each row of [redraws, episodes], with the weights normalised anew."""

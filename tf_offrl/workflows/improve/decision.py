@@ -1,42 +1,44 @@
-"""Choosing on one held-out part, confirming on another, and saying what to do."""
+"""Judging the ladder's runs on the held-out rows, and saying what to do."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tf_offrl.base import console
 from tf_offrl.core.agent import RECORDING_POLICIES
-from tf_offrl.data import holdout
-from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
-from tf_offrl.evaluation.off_policy.verdicts import BETTER, CANNOT_TELL
+from tf_offrl.evaluation.off_policy.verdicts import BETTER, CANNOT_TELL, DRIFTING
 from tf_offrl.runs.directory import Row
 from tf_offrl.runs.run import Run
+from tf_offrl.workflows.improve.forward import InTurn
 from tf_offrl.workflows.improve.ladder import Rung
 from tf_offrl.workflows.selection import entrants, judged_data
 from tf_offrl.workflows.selection.entrants import Entrant
 from tf_offrl.workflows.selection.judged_data import JudgedData
-from tf_offrl.workflows.selection.ranking import Selection, cautions, sentence
+from tf_offrl.workflows.selection.ranking import Selection, cautions, outcomes, sentence
 
-CHOOSING, CONFIRMING = "Choosing, on one held-out part", "Confirming, on another"
 DEPLOY, TRIAL, KEEP = "deploy", "trial", "keep"
+_CLOSE_RIVAL = 0.9  # Of the twin's gain.
 
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """`chosen` is the proven policy, or the one to try, or else the clone or the deployed run."""
+    """`chosen` is the proven policy, or the one to try, or else the clone or the deployed run.
+
+    It `is_settled` if the rungs that are still untried are unlikely to do better.
+    """
 
     next: str
     chosen: Entrant
     row: Row
-    stages: dict[str, Selection]
+    selection: Selection
     untried: list[str]
+    is_settled: bool = False
 
     def summary(self) -> list[str]:
         """It begins with what to do."""
-        confirming, label = self.stages[CONFIRMING], self.chosen.label
-        present = "the deployed policy" if confirming.baseline else "your present controller"
-        if self.next != KEEP:
-            lines = [sentence(self.row, "the chosen policy", confirming.baseline_label)]
+        selection, label = self.selection, self.chosen.label
+        present = "the deployed policy" if selection.baseline else "your present controller"
+        lines = [sentence(self.row, "the chosen policy", selection.baseline_label)]
         if self.next == TRIAL:
             lines.insert(
                 0,
@@ -45,10 +47,11 @@ class Decision:
             )
         elif self.next == KEEP:
             step = "run again with more --minutes" if self.untried else "log more varied actions"
-            lines = [f"Keep {present}, and {step}: nothing that was tried shows a gain over it."]
-            lines += [
-                sentence(row, f"the candidate {entrant.label}", confirming.baseline_label)
-                for entrant, row in zip(confirming.entrants, confirming.rows, strict=True)
+            best, subject = selection.rows[0], f"the best candidate, {selection.entrants[0].label},"
+            lines = [
+                f"Keep {present}, and {step}: nothing that was tried shows a gain over it.",
+                sentence(best, subject, selection.baseline_label),
+                *cautions(best),
             ]
         if self.untried:
             lines.append(
@@ -59,78 +62,89 @@ class Decision:
             return [*lines, f"Nothing was exported. For reference, the folder holds {label}."]
         lines += [
             f"The chosen policy is {label}.",
-            f"A value is {confirming.evidence.objective.describe()}, and "
-            f"{confirming.baseline_label} is worth about "
+            f"A value is {selection.evidence.objective.describe()}, and "
+            f"{selection.baseline_label} is worth about "
             f"{self.row['estimate'] - self.row['gain']:.4g}.",
         ]
-        return lines + cautions(self.row)
+        if isinstance(self.chosen.candidate, InTurn):
+            lines.append(
+                "The gain is the mean for its agent trained on one, two, three and four fifths of "
+                "the log, each judged on the next fifth. The policy is the last of those."
+            )
+        return lines + outcomes(self.row) + cautions(self.row)
 
 
 def decide(
-    runs: Mapping[Rung, Run | None],
+    runs: Mapping[Rung, Sequence[Run]],
     deployed: Run | None,
-    whole: Dataset,
-    held: Dataset,
+    data: JudgedData,
     settings: tuple[FQE, Judging],
     seed: int,
-    n_looks: int,
 ) -> Decision:
-    """`runs` has None for a rung that was not trained. `n_looks` counts the decisions on `held`."""
-    offered = {rung: _entrants(rung, run) for rung, run in runs.items() if run}
-    clones = [each for rung, group in offered.items() if rung.is_clone for each in group]
+    """A rung has no run if it was not trained, and several under the forward scheme.
+
+    The intervals allow for every rung of the ladder, so a second look needs no further allowance.
+    """
+    offered = {rung: _entrants(rung, group) for rung, group in runs.items() if group}
+    judged = [each for group in offered.values() for each in group]
     rival = entrants.of_anything(deployed) if deployed else None
+    console.say(f"Judging {len(judged)} candidates on {data.part.n_transitions:,} held-out steps.")
+    trained = (group[-1] for group in runs.values() if group)
+    seen_by = [run for run in trained if judged_data.has_repeats(run, data.part, is_held_out=True)]
+    data, n_others = dataclasses.replace(data, seen_by=seen_by), len(runs) - len(offered)
+    selection = Selection(judged, data, *settings, baseline=rival, seed=seed, n_others=n_others)
+    rows = dict(zip(selection.entrants, selection.rows, strict=True))
+    rung_of = {each: rung for rung, group in offered.items() for each in group if each in rows}
+    untried = [rung.name for rung in runs if rung not in rung_of.values()]
 
-    def judge(heading: str, judged: list[Entrant], part: Dataset) -> Selection:
-        console.say(f"{heading}: {len(judged)} candidates, {part.n_transitions:,} steps.")
-        trained = filter(None, runs.values())
-        seen_by = [run for run in trained if judged_data.has_repeats(run, part, is_held_out=True)]
-        data = JudgedData(whole, part, seen_by)
-        return Selection(judged, data, *settings, baseline=rival, seed=seed, n_looks=n_looks)
-
-    to_choose, to_confirm = holdout.split(held, 0.5)
-    choosing = judge(CHOOSING, [each for group in offered.values() for each in group], to_choose)
-    clone = _best_clone(choosing, clones)
-    ranked = dict(zip(choosing.entrants, choosing.rows, strict=True))
-    usable = [
-        e for e in ranked if not ranked[e]["set_aside"] and e.run not in choosing.data.seen_by
-    ]
-    winner = next((each for each in usable if rival or each not in clones), None)
-    finalists = [each for each in (winner, None if rival else clone) if each] or [clone]
-    confirming = judge(CONFIRMING, finalists, to_confirm)
-    confirmed = dict(zip(confirming.entrants, confirming.rows, strict=True))
-    stages = {CHOOSING: choosing, CONFIRMING: confirming}
-    untried = [rung.name for rung in runs if not set(offered.get(rung, ())) & set(ranked)]
-
-    if proven := [each for each, row in confirmed.items() if row["verdict"] == BETTER]:
-        return Decision(DEPLOY, proven[0], confirmed[proven[0]], stages, untried)
-    if winner in confirmed and _is_promising(ranked[winner], confirmed[winner]):
-        return Decision(TRIAL, winner, confirmed[winner], stages, untried)
+    if (best := selection.rows[0])["verdict"] == BETTER:
+        chosen = selection.entrants[0]
+        free = [row["gain"] for each, row in rows.items() if not rung_of[each].uses_twin]
+        is_settled = (
+            selection.evidence.objective.is_one_step
+            or max(free, default=0) < _CLOSE_RIVAL * best["gain"]
+        )
+        return Decision(DEPLOY, chosen, best, selection, untried, is_settled)
+    for entrant, row in rows.items():
+        is_new = rival or not rung_of[entrant].is_clone
+        if is_new and entrant.run not in seen_by and _is_promising(row):
+            return Decision(TRIAL, entrant, row, selection, untried)
     if rival:
         even = dict.fromkeys(("gain", "gain_low", "gain_high"), 0.0) | {"verdict": CANNOT_TELL}
-        return Decision(KEEP, rival, rival.name | even, stages, untried)
-    kept = clone if clone in confirmed else confirming.entrants[0]
-    return Decision(KEEP, kept, confirmed[kept], stages, untried)
+        return Decision(KEEP, rival, rival.name | even, selection, untried)
+    clones = [each for each in judged if each in rows and rung_of[each].is_clone]
+    kept = _best_clone(clones, rows) if clones else selection.entrants[0]
+    return Decision(KEEP, kept, rows[kept], selection, untried)
 
 
-def _is_promising(*rows: Row) -> bool:
-    return all(row["gain"] > 0 and not row["set_aside"] for row in rows)
+def _is_promising(row: Row) -> bool:
+    """About a standard error above 0. A trial would miss a slow drift just as the log does."""
+    is_drifting = any(warning.startswith(DRIFTING) for warning in row["warnings"])
+    return 3 * row["gain"] > row["gain"] - row["gain_low"] > 0 and not (
+        row["set_aside"] or is_drifting
+    )
 
 
-def _best_clone(choosing: Selection, clones: list[Entrant]) -> Entrant:
-    """The run whose worst case is best. It draws its actions only if that is clearly better.
-
-    A clone that runs away looks harmless on average, since a model keeps to the logged range.
-    """
-    rows = dict(zip(choosing.entrants, choosing.rows, strict=True))
-    judged = [each for each in clones if each in rows]
-    run = max(judged, key=lambda each: rows[each]["gain_low"], default=clones[0]).run
-    steady, *drawing = (each for each in clones if each.run is run)
-    return next((each for each in drawing if choosing.beats(each, steady)), steady)
+def _best_clone(clones: Sequence[Entrant], rows: Mapping[Entrant, Row]) -> Entrant:
+    """It draws its actions only if that is clearly better."""
+    steady = clones[0]
+    return next(
+        (each for each in clones if rows[each]["gain_low"] > rows[steady]["gain_high"]), steady
+    )
 
 
-def _entrants(rung: Rung, run: Run) -> list[Entrant]:
+def _entrants(rung: Rung, runs: Sequence[Run]) -> list[Entrant]:
     """A clone that draws its actions may be the better copy of a noisy logging policy."""
-    if not rung.is_clone:
-        return entrants.of_run(run, "all")
-    drawing = [name for name in run.build_agent().policies() if name in RECORDING_POLICIES]
-    return entrants.of_run(run, "latest", [None, *drawing[:1]])
+    labels: list[str | None] = [None]
+    if rung.is_clone or rung.uses_twin:
+        names = list(runs[-1].build_agent().policies())
+        labels = (
+            [*names] if rung.uses_twin else [None, *(n for n in names if n in RECORDING_POLICIES)]
+        )
+    by_run = [entrants.of_run(run, "latest", labels) for run in runs]
+    if len(runs) == 1:
+        return by_run[0]
+    return [
+        dataclasses.replace(turns[-1], candidate=InTurn([each.candidate for each in turns]))
+        for turns in zip(*by_run, strict=True)
+    ]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import shutil
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ from tf_offrl.export.destination import Destination
 from tf_offrl.runs.directory import RunDirectory, read_manifest
 from tf_offrl.runs.resume import TO_START_AGAIN
 from tf_offrl.runs.run import Run
-from tf_offrl.workflows.improve.ladder import Rung
 
+DECIDING = ("dataset", "seed", "n_train", "action_low", "action_high", "env_name", "init_from")
 _MARK, _VERSION = "tf_offrl_improve", 2
 
 
@@ -39,7 +38,7 @@ class Folder:
         result, rungs = record["result"], record["request"]["set of agents"]
         untried = [name for name in rungs if name not in record["lengths"]]
         following = "deploy" if result["verdict"] == "better" else "keep"
-        return {"next": following, "untried": untried} | result
+        return {"next": following, "untried": untried, "limits": [], "outcomes": []} | result
 
     def reading(self) -> Reading | None:
         """How the runs that were begun here read the log."""
@@ -48,23 +47,16 @@ class Folder:
         )
         return next((each.read_info().reading for each in begun if each.has_checkpoints), None)
 
-    def as_begun(self, rung: Rung, chosen: Collection[str]) -> Rung:
-        """In an earlier release's folder, a setting that was not `chosen` keeps its old default."""
-        record = self.record
-        if record.get(_MARK, _VERSION) == _VERSION or "request" not in record:
-            return rung
-        stored = {
-            name: record["request"][key]
-            for name in rung.agent.values()
-            if name not in chosen and (key := f"{name} for {rung.name}") in record["request"]
-        }
-        return dataclasses.replace(rung, agent=dataclasses.replace(rung.agent, **stored))
+    @property
+    def _is_current(self) -> bool:
+        """Release 1.1.0 had another ladder. Its result stands, but cannot be added to."""
+        return self.record.get(_MARK, _VERSION) == _VERSION
 
     def is_finished(self, minutes: float) -> bool:
         """With more `minutes` than before, it is not finished while a rung is untried."""
         if not self.record.get("result") or not self.report.exists():
             return False
-        if self.result["untried"] and minutes > self.record.get("minutes", 0):
+        if self._is_current and self.result["untried"] and minutes > self.record.get("minutes", 0):
             return False
         return self.result["next"] != "deploy" or Destination(self.export).manifest.is_whole
 
@@ -99,14 +91,17 @@ class Folder:
             # The export stays until the next replaces it: without it, its folder looks foreign.
             self.report.unlink(missing_ok=True)
             files.write_json(self._record, {_MARK: _VERSION})
-        elif changed := [
-            name for name, value in request.items() if earlier.get(name, value) != value
-        ]:
-            raise InputError(
-                f"{self.path} was begun with another {changed[0]}. Undo the change to go on, "
-                f"choose another --root_dir, or {TO_START_AGAIN}."
-            )
-        self.note(request=request)
+        else:
+            compared = request if self._is_current or not self.is_finished(0) else DECIDING
+            if changed := [
+                name for name in compared if earlier.get(name, request[name]) != request[name]
+            ]:
+                raise InputError(
+                    f"{self.path} was begun with another {changed[0]}. Undo the change to go on, "
+                    f"choose another --root_dir, or {TO_START_AGAIN}."
+                )
+        if self._is_current:
+            self.note(request=request)
 
     def adopt(self, run: Run, step: int, policy: str) -> None:
         """Copies one checkpoint here, so that every command can take this directory as a run."""

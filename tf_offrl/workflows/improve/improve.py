@@ -5,11 +5,11 @@ import json
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tf_offrl.base import console, files
-from tf_offrl.base.errors import InputError
+from tf_offrl.base.errors import InputError, TrainingError
 from tf_offrl.config import gin_reader, stored_config
 from tf_offrl.config.experiment import Experiment
 from tf_offrl.data import holdout
@@ -22,16 +22,18 @@ from tf_offrl.evaluation.off_policy.settings import FQE, Judging
 from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import load_data, split_source
 from tf_offrl.workflows.export_policy import export
-from tf_offrl.workflows.improve import ladder
-from tf_offrl.workflows.improve.decision import CONFIRMING, DEPLOY, Decision, decide
-from tf_offrl.workflows.improve.folder import Folder
+from tf_offrl.workflows.improve import forward, ladder
+from tf_offrl.workflows.improve.decision import DEPLOY, Decision, decide
+from tf_offrl.workflows.improve.folder import DECIDING, Folder
 from tf_offrl.workflows.improve.ladder import Rung
 from tf_offrl.workflows.improve.training import Trainer
 from tf_offrl.workflows.selection import page
+from tf_offrl.workflows.selection.judged_data import JudgedData
 
 _HOLDOUT = 0.3
 _SHARE_FOR_TRAINING = 0.62  # Of the time. The rest is for stragglers, judging and exporting.
-_MINUTES_FOR_FULL_EFFORT, _LEAST_EFFORT = 6, 0.3
+_MINUTES_FOR_FULL_EFFORT, _LEAST_EFFORT = 2, 0.3
+_SECONDS_FOR_MORE = 20
 
 
 def improve(
@@ -47,7 +49,7 @@ def improve(
     """Goes from a log to a judged policy, and gives what `improve --json` prints.
 
     `dataset` is anything that `load_dataset` takes. `settings` are fields of gin's Experiment,
-    such as `seed`, `columns` and `init_from`. The same call again resumes. The policy is
+    such as `seed`, `columns`, `limits` and `init_from`. The same call again resumes. The policy is
     exported only if the verdict is "better".
     """
     began = time.monotonic()
@@ -68,31 +70,76 @@ def improve(
         raise InputError(f"--init_from lies within {folder.path}. Use another --root_dir.")
     reading = None if overwrite else folder.reading()
     reading = reading or (deployed.reading_for_other_data if deployed else None)
-    whole = load_data(dataclasses.replace(experiment, holdout=0, n_train=None), given, reading)
+    unsplit = dataclasses.replace(experiment, holdout=0, n_train=None)
+    whole = load_data(unsplit, given, reading, outcomes=judging.outcomes())
     introduce(whole)
     estimates.require_judgeable(whole)
-    Objective.fitting(whole, fqe)  # It refuses a horizon that the episodes pass.
-    kept, held = holdout.split(whole, experiment.holdout)
-    holdout.split(held, 0.5)  # So that too little data is refused before any training.
-    rungs = _rungs(kept, experiment, overrides, deployed or None)
-    if not overwrite:
-        rungs = [folder.as_begun(r, overrides.get(type(r.agent).__name__, ())) for r in rungs]
-    request = _request(whole, experiment, rungs, fqe, judging)
+    objective = Objective.fitting(whole, fqe)
+    # A limit must hold for the very policy that is exported, and not for its forerunners.
+    goes_forward = objective.is_one_step and not (experiment.holdout or deployed or whole.limits)
+    holdouts = forward.HOLDOUTS if goes_forward else (experiment.holdout or _HOLDOUT,)
+    kept, held = holdout.split(whole, holdouts[-1])
+    _require_enough(held)
+    asked = (*experiment.limits.outcomes(), *judging.outcomes())
+    data = JudgedData(whole, forward.judged_part(whole) if goes_forward else held, asked=asked)
+    rungs = _rungs(kept, objective, experiment, overrides, deployed or None)
+    request = _request(whole, experiment, holdouts, rungs, fqe, judging)
     with folder.directory.locked():
         folder.begin(request, overwrite=overwrite)
         if folder.is_finished(minutes):
             console.say(f"{folder.path} has already finished, so nothing is trained.")
             return _with_paths(folder)
         shared = dataclasses.replace(experiment, dataset=whole.source, n_eval_episodes=0)
-        deadline = began + 60 * minutes * _SHARE_FOR_TRAINING
-        trainer = Trainer(shared, folder, whole, in_workers=given is None)
-        runs = trainer.train(rungs, minutes, deadline)
+        trainer = Trainer(shared, holdouts, folder, whole, in_workers=given is None)
         haste = min(1, max(minutes / _MINUTES_FOR_FULL_EFFORT, _LEAST_EFFORT))
         judges = fqe, dataclasses.replace(judging, effort=judging.effort * haste)
-        n_looks = folder.record.get("n_looks", 0) + 1
-        decision = decide(runs, deployed or None, whole, held, judges, experiment.seed, n_looks)
-        folder.note(result=_deliver(decision, folder), n_looks=n_looks)
+
+        def judge() -> Decision:
+            runs = {rung: trainer.runs(rung) for rung in rungs}
+            if not any(runs.values()):
+                raise TrainingError("No agent could be trained, so there is nothing to judge.")
+            return decide(runs, deployed or None, data, judges, experiment.seed)
+
+        if folder.record.get("result"):
+            folder.note(tries_all=True)
+        deadline = began + 60 * minutes * _SHARE_FOR_TRAINING
+        decision = _climb(
+            trainer, rungs, judge, minutes, deadline, folder.record.get("tries_all", False)
+        )
+        rows = [
+            row | {"root_dir": os.path.relpath(row["root_dir"], folder.path)}
+            for row in decision.selection.rows
+        ]
+        folder.note(result=_deliver(decision, folder), minutes=minutes, candidates=rows)
     return _with_paths(folder)
+
+
+def _climb(
+    trainer: Trainer,
+    rungs: Sequence[Rung],
+    judge: Callable[[], Decision],
+    minutes: float,
+    deadline: float,
+    tries_all: bool,
+) -> Decision:
+    """The first rungs often settle the matter, and the rest of the time is then not spent."""
+    first, later = ([rung for rung in rungs if rung.goes_first == flag] for flag in (True, False))
+    trainer.train("first", first, minutes, deadline)
+    has_scout = any(not (rung.is_clone or rung.uses_twin) for rung in first)
+    if has_scout and later and not tries_all:
+        decision = judge()
+        if decision.is_settled or deadline - time.monotonic() < _SECONDS_FOR_MORE:
+            return decision
+    trainer.train("later", later, minutes, deadline)
+    return judge()
+
+
+def _require_enough(held: Dataset) -> None:
+    if holdout.groups(held).max() < 1:
+        raise InputError(
+            f"Nothing can be held out to judge on but {held.n_transitions:,} steps, which are one "
+            "episode or copies of one. Log more, or raise --holdout."
+        )
 
 
 def _read_settings(
@@ -118,16 +165,21 @@ def _read_settings(
         or experiment.strategy == "multi_worker"
     ):
         raise InputError("improve takes no callbacks, total_train_steps or multi_worker strategy.")
-    experiment = dataclasses.replace(experiment, holdout=experiment.holdout or _HOLDOUT)
     return experiment, sections, overrides
 
 
 def _rungs(
-    data: Dataset, experiment: Experiment, overrides: Mapping[str, Any], deployed: Run | None
+    data: Dataset,
+    objective: Objective,
+    experiment: Experiment,
+    overrides: Mapping[str, Any],
+    deployed: Run | None,
 ) -> list[Rung]:
     """An agent that the user names joins the ladder, and its settings are then its own alone."""
     own = type(experiment.agent).__name__
-    rungs = ladder.rungs_for(data, {name: v for name, v in overrides.items() if name != own})
+    rungs = ladder.rungs_for(
+        data, objective, {name: v for name, v in overrides.items() if name != own}
+    )
     rungs += [Rung("yours", experiment.agent, is_fixed=True)] if experiment.agent else []
     rungs += [Rung("continued", deployed.experiment.agent, continues=True)] if deployed else []
     for rung in rungs:
@@ -136,11 +188,16 @@ def _rungs(
 
 
 def _request(
-    data: Dataset, experiment: Experiment, rungs: Sequence[Rung], fqe: FQE, judging: Judging
+    data: Dataset,
+    experiment: Experiment,
+    holdouts: Sequence[float],
+    rungs: Sequence[Rung],
+    fqe: FQE,
+    judging: Judging,
 ) -> dict[str, Any]:
     """All that may not change on resuming. A moved file is fine, and so is another --minutes."""
-    deciding = ("seed", "holdout", "n_train", "action_low", "action_high", "env_name", "init_from")
-    request = {"dataset": data.fingerprint} | {name: getattr(experiment, name) for name in deciding}
+    request = {name: getattr(experiment, name) for name in DECIDING} | {"dataset": data.fingerprint}
+    request |= {"holdout": holdouts[-1], "set of limits": experiment.limits.values()}
     request["set of agents"] = [rung.name for rung in rungs]
     for owner, section in (("FQE", fqe), ("Judging", judging), *((r.name, r.agent) for r in rungs)):
         request |= {f"{name} for {owner}": value for name, value in section.values().items()}
@@ -155,8 +212,9 @@ def _deliver(decision: Decision, folder: Folder) -> dict[str, Any]:
         export(run, folder.export, overwrite=True, **chosen)
     else:
         folder.remove_export()
-    differences = decision.stages[CONFIRMING].differences(decision.chosen)
-    page.write_page(folder.report, row["verdict"], summary, decision.stages, differences)
+    differences = decision.selection.differences(decision.chosen)
+    stages = {"The candidates": decision.selection}
+    page.write_page(folder.report, row["verdict"], summary, stages, differences)
     folder.adopt(run, row["step"], row["policy"])
     return {
         "root_dir": os.path.relpath(run.root_dir, folder.path),
@@ -165,6 +223,8 @@ def _deliver(decision: Decision, folder: Folder) -> dict[str, Any]:
             for name in ("step", "policy", "verdict", "gain", "gain_low", "gain_high")
         },
         "agent": type(run.settings).__name__,
+        "limits": row.get("limits", []),
+        "outcomes": row.get("report", []),
         "next": decision.next,
         "untried": decision.untried,
         "summary": summary,

@@ -1,4 +1,4 @@
-"""The agents that `improve` tries, from the clone to the boldest, and how long each trains."""
+"""The agents that `improve` tries, which of them go first, and how long each trains."""
 
 import dataclasses
 import functools
@@ -10,27 +10,42 @@ import numpy as np
 from tf_offrl.base.errors import InputError
 from tf_offrl.config import gin_files, gin_reader
 from tf_offrl.core.agent_settings import AgentSettings
+from tf_offrl.core.task import ACTION_MASK
 from tf_offrl.data import hidden_state
 from tf_offrl.data.dataset import Dataset
+from tf_offrl.evaluation.off_policy.objective import Objective
 
-_COST_OF_AN_UPDATE = 4.5  # In updates of the clone.
 _SECONDS_TO_START, _LEAST_SECONDS = 15, 15
-_PASSES, _SHORTEST_SHARE = 100, 0.2
-_LONG_MEMORY, _MOST_INPUTS = 16, 256
+_PASSES, _SHORTEST_SHARE, _SMALL_WIDTH = 100, 0.15, 64
+_LARGE_LOG = 70_000  # Steps to train on. Beyond them, a short run says little of a long one.
+_SCOUTS = ("3_rebrac", "4_bcq_loose")
 
 
 @dataclasses.dataclass(frozen=True)
 class Rung:
-    """With `is_fixed`, the user chose its length. With `continues`, it starts from a run."""
+    """With `is_fixed`, the user chose its length. With `continues`, it starts from a run.
+
+    The log is judged after the rungs that `go_first`, and the rest may then be left untried.
+    """
 
     name: str
     agent: AgentSettings
     is_fixed: bool = False
     continues: bool = False
+    goes_first: bool = True
 
     @property
     def is_clone(self) -> bool:
         return not self.agent.needs_rewards and not self.continues
+
+    @property
+    def uses_twin(self) -> bool:
+        return type(self.agent).__name__ == "SVG"
+
+    @property
+    def cost(self) -> float:
+        """Of an update on average, in updates of the clone."""
+        return 1 if self.is_clone else 10 if self.uses_twin else 4.5
 
 
 @functools.cache
@@ -45,8 +60,10 @@ def agent_names() -> list[str]:
     return list(dict.fromkeys(type(agent).__name__ for agent in agents))
 
 
-def rungs_for(data: Dataset, overrides: Mapping[str, Mapping[str, Any]]) -> list[Rung]:
-    """Each at the most updates that this much data can use."""
+def rungs_for(
+    data: Dataset, objective: Objective, overrides: Mapping[str, Mapping[str, Any]]
+) -> list[Rung]:
+    """Each at the most updates that this much data can use, and for the horizon that is judged."""
     agents = presets("discrete" if data.action_layout.discrete else "continuous")
     names = list(dict.fromkeys(type(agent).__name__ for agent in agents.values()))
     if unused := set(overrides) - set(names):
@@ -54,25 +71,51 @@ def rungs_for(data: Dataset, overrides: Mapping[str, Mapping[str, Any]]) -> list
             f"The settings of {min(unused)} have no effect, because the agents for these actions "
             f"are {', '.join(names)}."
         )
-    stack: Any = {"frame_stack": hidden_state.FRAMES} if hidden_state.history_helps(data) else {}
-    rungs = []
+    frames, rungs = hidden_state.frames_needed(data), []
     for name, agent in agents.items():
-        chosen = overrides.get(type(agent).__name__, {})
-        least = agent.train_steps * _SHORTEST_SHARE / (4 if data.lengths.max() == 1 else 1)
-        useful = np.clip(_PASSES * data.n_transitions / agent.batch_size, least, agent.train_steps)
-        agent = agent.with_total_steps(chosen.get("train_steps", int(useful)))
-        rung = Rung(
-            name, dataclasses.replace(agent, **stack | dict(chosen)), "train_steps" in chosen
+        chosen = dict(overrides.get(type(agent).__name__, {}))
+        if (rung := Rung(name, agent, "train_steps" in chosen)).uses_twin and not _suits_a_twin(
+            data
+        ):
+            continue
+        frames_chosen = chosen.get("frame_stack", frames)
+        fitting: dict[str, Any] = {"frame_stack": frames, "stack_actions": frames_chosen > 1}
+        if objective.kind == "discounted" and objective.discount and not rung.is_clone:
+            fitting["discount"] = objective.discount
+        if data.n_transitions < _LARGE_LOG:
+            layers = {
+                k: v
+                for k, v in agent.values().items()
+                if k.endswith(("actor_layers", "critic_layers", "value_layers"))
+            }
+            fitting |= {
+                k: tuple(min(width, _SMALL_WIDTH) for width in v) for k, v in layers.items()
+            }
+        agent = agent.with_total_steps(chosen.get("train_steps", _useful_length(rung, data)))
+        is_scout = name in _SCOUTS and (data.n_transitions < _LARGE_LOG or objective.is_one_step)
+        rungs.append(
+            dataclasses.replace(
+                rung,
+                agent=dataclasses.replace(agent, **fitting | chosen),
+                goes_first=rung.is_clone or rung.uses_twin or rung.is_fixed or is_scout,
+            )
         )
-        rungs.append(rung)
-        if rung.is_clone and stack and rung.agent.frame_stack > 1 and not rung.agent.stack_actions:
-            # A controller's integrator shows only in many of its past actions. With a few, the
-            # clone learns that a warm room goes with an open valve, and runs away.
-            width = data.observation_layout.size + data.action_layout.size
-            frames = max(rung.agent.frame_stack, min(_LONG_MEMORY, _MOST_INPUTS // width))
-            agent = dataclasses.replace(rung.agent, frame_stack=frames, stack_actions=True)
-            rungs.append(dataclasses.replace(rung, name=f"{name}_of_actions", agent=agent))
     return rungs
+
+
+def _suits_a_twin(data: Dataset) -> bool:
+    """It needs steps that follow one another, readings that are numbers, and no masks."""
+    sample = data.observations[:: -(-len(data.observations) // 2000)]
+    has_numbers = not np.isin(sample, (0, 1)).all()
+    return data.lengths.max() > 1 and has_numbers and ACTION_MASK not in data.extras
+
+
+def _useful_length(rung: Rung, data: Dataset) -> int:
+    most = rung.agent.train_steps
+    if rung.uses_twin:
+        return most
+    least = most * _SHORTEST_SHARE / (4 if data.lengths.max() == 1 else 1)
+    return int(np.clip(_PASSES * data.n_transitions / rung.agent.batch_size, least, most))
 
 
 def lengths_within(
@@ -82,16 +125,12 @@ def lengths_within(
     n_rounds = max(-(-len(rungs) // n_workers), 1)
     n_rounds = int(np.clip(seconds // (_SECONDS_TO_START + _LEAST_SECONDS), 1, n_rounds))
     each = max(seconds / n_rounds - _SECONDS_TO_START, _LEAST_SECONDS / 3)
-    # The user's own come first, and then the middle of the ladder, which suits most logs.
-    own = [rung for rung in rungs if rung.is_fixed or rung.continues]
-    others = [rung for rung in rungs if rung not in own]
-    central = sorted(others, key=lambda rung: abs(others.index(rung) - (len(others) - 1) / 2))
-    kept = own + central[: max(n_rounds * n_workers - len(own), 0)]
-    affordable = max(1, int(each * clone_rate / _COST_OF_AN_UPDATE))
+    # Of the later ones, the middle of the ladder comes first, since it suits most logs.
+    first, later = ([rung for rung in rungs if rung.goes_first == flag] for flag in (True, False))
+    central = sorted(later, key=lambda rung: abs(later.index(rung) - (len(later) - 1) / 2))
     return {
         rung.name: rung.agent.train_steps
         if rung.is_fixed
-        else min(rung.agent.train_steps, affordable)
-        for rung in rungs
-        if rung in kept
+        else min(rung.agent.train_steps, max(1, int(each * clone_rate / rung.cost)))
+        for rung in first + central[: max(n_rounds * n_workers - len(first), 0)]
     }

@@ -24,7 +24,7 @@ from tf_offrl.workflows.sweep import workers
 from tf_offrl.workflows.sweep.plan import Job
 from tf_offrl.workflows.train.offline import run_offline
 
-_CLONE_UPDATES_A_MINUTE = 4000
+_USUAL_CLONE_RATE = 1000  # Updates a second, until the clone has shown its own.
 _LEAST_SECONDS = 45  # However late it is, something must be tried.
 _GRACE_SHARE = 0.1  # Of the whole time. The lengths are estimates, so runs may end a little late.
 
@@ -38,89 +38,101 @@ class _Deadline(Callback):
 
 
 class Trainer:
-    """Without `in_workers`, the runs take turns in this process."""
+    """Each rung has a run for each of `holdouts`. Without `in_workers`, they take turns here."""
 
     def __init__(
-        self, shared: Experiment, folder: Folder, data: Dataset, *, in_workers: bool
+        self,
+        shared: Experiment,
+        holdouts: Sequence[float],
+        folder: Folder,
+        data: Dataset,
+        *,
+        in_workers: bool,
     ) -> None:
-        self._shared, self._folder, self._data, self._in_workers = shared, folder, data, in_workers
+        self._shared, self._holdouts, self._folder = shared, holdouts, folder
+        self._data, self._in_workers = data, in_workers
 
-    def train(
-        self, rungs: Sequence[Rung], minutes: float, deadline: float
-    ) -> dict[Rung, Run | None]:
-        """The clones go first, and their speed here says how long the others may be."""
-        clones = [rung for rung in rungs if rung.is_clone]
-        record, most = self._folder.record, max(1, int(_CLONE_UPDATES_A_MINUTE * minutes))
-        lengths = record.get("lengths") or {
-            rung.name: rung.agent.train_steps
-            if rung.is_fixed
-            else min(rung.agent.train_steps, most)
-            for rung in clones
-        }
-        self._folder.note(lengths=lengths)
-        self._train(clones, lengths, None)
-        if not (clone := next(filter(None, map(self._opened, clones)), None)):
-            raise TrainingError("The clone could not be trained, so there is nothing to judge by.")
-        if minutes > record.get("minutes", 0):
+    def train(self, stage: str, rungs: Sequence[Rung], minutes: float, deadline: float) -> None:
+        """A stage is planned once for these `minutes`, and what the deadline cut short stays so."""
+        record = self._folder.record
+        lengths, planned, ended = (record.get(key, {}) for key in ("lengths", "planned", "ended"))
+        deadline = max(deadline, time.monotonic() + _LEAST_SECONDS)
+        if minutes > planned.get(stage, 0):
             unplanned = [rung for rung in rungs if rung.name not in lengths]
-            rate = statistics.median(row["steps_per_second"] for row in clone.metrics)
+            seconds = (deadline - time.monotonic()) / len(self._holdouts)
             n_workers = workers.count_workers() if self._in_workers else 1
-            lengths |= ladder.lengths_within(
-                unplanned, deadline - time.monotonic(), n_workers, rate
-            )
-            self._folder.note(lengths=lengths, minutes=minutes, trained=False, result=None)
-        if not self._folder.record.get("trained"):  # What the deadline cut short stays so.
-            deadline = max(deadline, time.monotonic() + _LEAST_SECONDS)
-            planned = [rung for rung in rungs if rung.name in lengths]
-            self._train(planned, lengths, deadline + _GRACE_SHARE * 60 * minutes)
-            self._folder.note(trained=True)
-        return {rung: self._opened(rung) for rung in rungs}
+            lengths |= ladder.lengths_within(unplanned, seconds, n_workers, self._clone_rate())
+            self._folder.note(lengths=lengths, planned=planned | {stage: minutes}, result=None)
+        if minutes > ended.get(stage, 0):
+            # The longest go first, so that no worker is left alone at the end.
+            chosen = [rung for rung in rungs if rung.name in lengths]
+            chosen.sort(key=lambda rung: -rung.cost * lengths[rung.name])
+            self._train(chosen, lengths, deadline + _GRACE_SHARE * 60 * minutes)
+            self._folder.note(ended=ended | {stage: minutes})
 
-    def _train(
-        self, rungs: Sequence[Rung], lengths: dict[str, int], deadline: float | None
-    ) -> None:
-        jobs = {rung: self._job(rung, lengths[rung.name]) for rung in rungs}
-        workers.write_manifest(self._folder.candidates, list(jobs.values()))
-        if not (missing := [rung for rung in rungs if not self._has_finished(rung)]):
+    def runs(self, rung: Rung) -> list[Run]:
+        """There are none unless all of them have a checkpoint."""
+        paths = [self._folder.candidates / self._name(rung, share) for share in self._holdouts]
+        if not all(RunDirectory(path).has_checkpoints for path in paths):
+            return []
+        return [Run(path, trust_env_code=self._shared.trust_env_code) for path in paths]
+
+    def _clone_rate(self) -> float:
+        paths = self._folder.candidates.glob("0_clone/*/metrics.jsonl")
+        rates = [row["steps_per_second"] for path in paths for row in read_rows(path)]
+        return statistics.median(rates or [_USUAL_CLONE_RATE])
+
+    def _train(self, rungs: Sequence[Rung], lengths: dict[str, int], deadline: float) -> None:
+        experiments = {
+            self._job(name, experiment): (rung, experiment)
+            for rung in rungs
+            for name, experiment in self._experiments(rung, lengths[rung.name]).items()
+        }
+        workers.write_manifest(self._folder.candidates, list(experiments))
+        missing = {job: pair for job, pair in experiments.items() if not _has_finished(job)}
+        if not missing:
             return
-        listed = ", ".join(f"{rung.name} ({lengths[rung.name]:,} updates)" for rung in missing)
-        console.say(f"Training {listed}")
+        names = dict.fromkeys(rung.name for rung, _ in missing.values())
+        console.say(f"Training {', '.join(f'{n} ({lengths[n]:,} updates)' for n in names)}")
+        # Without the clone there would be no answer, so no deadline holds for it.
         if not self._in_workers:
-            for rung in missing:
-                self._here(self._experiment(rung, lengths[rung.name]), deadline)
+            for rung, experiment in missing.values():
+                self._here(experiment, None if rung.is_clone else deadline)
             return
         with snapshot.taken(self._data) as data:
-            waiting = [dataclasses.replace(jobs[rung], snapshot=data) for rung in missing]
-            self._on_workers(waiting, sum(lengths[rung.name] for rung in missing), deadline)
+            jobs = {
+                dataclasses.replace(job, snapshot=data): rung for job, (rung, _) in missing.items()
+            }
+            self._on_workers(
+                list(jobs), sum(lengths[rung.name] for rung in jobs.values()), deadline
+            )
+            if late := [
+                job for job, rung in jobs.items() if rung.is_clone and not _has_finished(job)
+            ]:
+                self._on_workers(late, sum(lengths[jobs[job].name] for job in late), None)
 
-    def _has_finished(self, rung: Rung) -> bool:
-        directory = RunDirectory(self._folder.candidates / self._name(rung))
-        return directory.has_checkpoints and directory.has_finished()
+    def _name(self, rung: Rung, share: float) -> str:
+        part = "" if share == self._holdouts[-1] else f"_on_{1 - share:.0%}".rstrip("%")
+        return f"{rung.name}{part}/seed{self._shared.seed}"
 
-    def _opened(self, rung: Rung) -> Run | None:
-        directory = RunDirectory(self._folder.candidates / self._name(rung))
-        if not directory.has_checkpoints:
-            return None
-        return Run(directory.path, trust_env_code=self._shared.trust_env_code)
+    def _experiments(self, rung: Rung, length: int) -> dict[str, Experiment]:
+        return {
+            (name := self._name(rung, share)): dataclasses.replace(
+                self._shared,
+                agent=rung.agent.with_total_steps(length),
+                root_dir=str(self._folder.candidates / name),
+                holdout=share,
+                init_from=self._shared.init_from if rung.continues else None,
+                summary_freq=min(self._shared.summary_freq, -(-length // 8)),
+                checkpoints=Checkpoints(keep=1),
+            )
+            for share in self._holdouts
+        }
 
-    def _name(self, rung: Rung) -> str:
-        return f"{rung.name}/seed{self._shared.seed}"
-
-    def _experiment(self, rung: Rung, length: int) -> Experiment:
-        """Each is judged halfway too, since a bold agent may be at its best before the end."""
-        return dataclasses.replace(
-            self._shared,
-            agent=rung.agent.with_total_steps(length),
-            root_dir=str(self._folder.candidates / self._name(rung)),
-            init_from=self._shared.init_from if rung.continues else None,
-            save_freq=length if rung.is_clone else -(-length // 2),
-            summary_freq=min(self._shared.summary_freq, -(-length // 8)),
-            checkpoints=Checkpoints(keep=None),
+    def _job(self, name: str, experiment: Experiment) -> Job:
+        return Job(
+            name, self._folder.candidates.absolute() / name, stored_config.to_gin(experiment)
         )
-
-    def _job(self, rung: Rung, length: int) -> Job:
-        name, config = self._name(rung), stored_config.to_gin(self._experiment(rung, length))
-        return Job(name, self._folder.candidates.absolute() / name, config)
 
     def _on_workers(self, jobs: Sequence[Job], total: int, deadline: float | None) -> None:
         seconds = deadline and deadline - time.monotonic()
@@ -156,6 +168,11 @@ class Trainer:
         except (InputError, TrainingError) as error:
             console.warn(f"{experiment.root_dir}: {error}")
         return None
+
+
+def _has_finished(job: Job) -> bool:
+    directory = RunDirectory(job.root_dir)
+    return directory.has_checkpoints and directory.has_finished()
 
 
 def _updates_done(jobs: Sequence[Job]) -> int:

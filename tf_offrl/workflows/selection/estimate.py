@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tf_offrl.core.limits import Limits
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
 from tf_offrl.workflows.selection import entrants, judged_data
 from tf_offrl.workflows.selection.ranking import Selection
@@ -12,6 +13,7 @@ def estimate(
     dataset: Any = None,
     *,
     baseline: Any = None,
+    limits: Limits | None = None,
     fqe: FQE | None = None,
     judging: Judging | None = None,
     seed: int = 0,
@@ -21,12 +23,14 @@ def estimate(
     A candidate, or the `baseline`, is a run, a loaded policy, or a function from a batch of
     observations to a batch of actions. `dataset` is anything that `load_dataset` takes, and by
     default the first run's. If the runs were trained on it with a holdout, only that is judged.
+    `limits` are by default those that the runs were trained under.
     """
     given = list(candidates) if isinstance(candidates, list | tuple) else [candidates]
     offered = [*map(entrants.of_anything, given)]
     rival = None if baseline is None else entrants.of_anything(baseline)
-    data = judged_data.for_runs([entrant.run for entrant in offered if entrant.run], dataset)
-    found = Selection(offered, data, fqe or FQE(), judging or Judging(), baseline=rival, seed=seed)
+    runs, judging = [entrant.run for entrant in offered if entrant.run], judging or Judging()
+    data = judged_data.for_runs(runs, dataset, limits, judging.outcomes())
+    found = Selection(offered, data, fqe or FQE(), judging, baseline=rival, seed=seed)
     return [
         row | {"candidate": offered.index(entrant)}
         for row, entrant in zip(found.rows, found.entrants, strict=True)

@@ -8,10 +8,11 @@ import numpy as np
 
 from tf_offrl.base import console
 from tf_offrl.base.errors import InputError
-from tf_offrl.data import holdout, overlap
+from tf_offrl.core.limits import Limits, Outcome
+from tf_offrl.data import holdout, limits, overlap
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.runs.run import Run
-from tf_offrl.workflows.load_dataset import load_dataset
+from tf_offrl.workflows.load_dataset import load_with_outcomes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,20 +22,38 @@ class JudgedData:
     whole: Dataset
     part: Dataset
     seen_by: Sequence[Run] = ()
+    asked: Sequence[Outcome] = ()  # The limits, and further outcomes to report.
+
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        """With the judged rows' own figures."""
+        return limits.of_log(self.part, self.asked, bool(holdout.never_stops(self.whole)))
 
     def describe(self) -> str:
         size = f"{self.part.n_transitions:,} steps in {self.part.n_episodes:,} episodes"
         return size if self.part is self.whole else f"{size}, held out of training"
 
 
-def for_runs(runs: Sequence[Run], source: Any = None) -> JudgedData:
+def for_runs(
+    runs: Sequence[Run],
+    source: Any = None,
+    given_limits: Limits | None = None,
+    report: Sequence[Outcome] = (),
+) -> JudgedData:
     """`source` is read as the first run read its own data, which is the default.
 
     If runs were trained on it with a holdout, only the rows that all of those lacked are judged.
+    Without `given_limits`, the limits are all those that the runs were trained under.
     """
     if not runs and source is None:
         raise InputError("Functions can be judged only on a dataset that you pass.")
-    whole = runs[0].load_dataset(source, whole=True) if runs else load_dataset(source)
+    stated = [given_limits] if given_limits else [run.experiment.limits for run in runs]
+    asked = [*dict.fromkeys(each for group in stated for each in group.outcomes()), *report]
+    if runs:
+        whole = runs[0].load_dataset(source, whole=True, outcomes=asked)
+    else:
+        whole = load_with_outcomes(source, asked)
+    limits.require_possible(whole, limits.of_log(whole, asked))
     given = whole.source if source is None else source
     readings = [_as_read_by(run, runs[0], whole, given) for run in runs]
     are_own = [*map(_is_own, runs, readings)]
@@ -51,7 +70,7 @@ def for_runs(runs: Sequence[Run], source: Any = None) -> JudgedData:
             is_seen = not run.info.sketches and trained_on == whole.source
         if is_seen or has_repeats(run, _held(reading, share), is_held_out=is_own):
             seen_by.append(run)
-    return JudgedData(whole, _held(whole, share), seen_by)
+    return JudgedData(whole, _held(whole, share), seen_by, asked)
 
 
 def has_repeats(run: Run, dataset: Dataset, *, is_held_out: bool) -> bool:

@@ -1,15 +1,18 @@
 """Ranking entrants by what the estimators found, and saying what that means."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tf_offrl.base import console
-from tf_offrl.base.errors import InputError, TrainingError
+from tf_offrl.base.errors import InputError, TrainingError, listed
 from tf_offrl.evaluation import differences
-from tf_offrl.evaluation.off_policy import estimates
+from tf_offrl.evaluation.off_policy import estimates, limits, verdicts
 from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
-from tf_offrl.evaluation.off_policy.verdicts import BETTER, LEAST_BLOCKS, WORSE, Scales
+from tf_offrl.evaluation.off_policy.verdicts import BETTER, LEAST_BLOCKS, WORSE
 from tf_offrl.plots.selection import draw_selection
 from tf_offrl.runs.directory import Row
 from tf_offrl.workflows.selection.entrants import Entrant
@@ -17,14 +20,31 @@ from tf_offrl.workflows.selection.judged_data import JudgedData
 
 _TITLES = {
     "fqe": "fitted Q evaluation",
-    "model": "rollouts in learned dynamics",
+    "model": "replay in a twin",
     "weighted": "doubly robust weighting",
+}
+_LIMIT_WORDS = {
+    limits.HELD: "held",
+    limits.ESTIMATED: "kept, as far as a model can say",
+    limits.BROKEN: "broken",
+    limits.CANNOT_TELL: "in doubt",
 }
 _ROWS_COMPARED = 5000
 
 
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """One stretch in the user's units, with a row a step. A choice is its share of the members."""
+
+    observations: np.ndarray  # Those that followed each step.
+    actions: np.ndarray
+    rewards: np.ndarray
+
+
 class Selection:
-    """`rows` and `entrants` are best first, with those that are set aside last.
+    """`rows` and `entrants` are best first, by the low end of the gain's interval.
+
+    Those that are proven come first, and those that are set aside last.
 
     Gains are over `baseline`, or without one, over the logging policy, which `log` describes.
     """
@@ -38,20 +58,22 @@ class Selection:
         *,
         baseline: Entrant | None = None,
         seed: int = 0,
-        n_looks: int = 1,
+        n_others: int = 0,
     ) -> None:
-        """`n_looks` counts how often these rows have been judged on, this time included."""
+        """`n_others` counts further candidates that these rows have judged, or may yet judge."""
         if not entrants:
             raise InputError("There is no candidate, or no checkpoint could be read.")
         self.data, self.baseline = data, baseline
         self.baseline_label = baseline.label if baseline else "the logging policy"
         objective = Objective.fitting(data.whole, fqe)
         everyone = [entrant.candidate for entrant in (*entrants, baseline) if entrant]
-        self.evidence = estimates.gather(data.part, objective, everyone, fqe, judging, seed)
+        self.evidence = estimates.gather(
+            data.part, objective, everyone, data.outcomes, fqe, judging, seed
+        )
         if baseline and baseline.candidate not in self.evidence.unsupported:
             raise InputError(f"The baseline {baseline.label} gives actions that are not finite.")
-        self._scales, self._n_compared = Scales(self.evidence, judging), n_looks * len(entrants)
-        self.log, ranked = self._scales.logging_policy(), []
+        self._n_compared = len(entrants) + n_others
+        self.log, ranked = verdicts.logging_policy(self.evidence), []
         for entrant in (e for e in entrants if e.candidate in self.evidence.unsupported):
             if row := self.compare(entrant, baseline):
                 ranked.append((entrant, row))
@@ -59,26 +81,24 @@ class Selection:
                 console.warn(f"{entrant.label} has no finite estimate, and is not ranked.")
         if not ranked:
             raise TrainingError("No candidate has a finite estimate.")
-        ranked.sort(key=lambda pair: (pair[1]["set_aside"], -pair[1]["estimate"]))
+        ranked.sort(key=lambda pair: _rank(pair[1]))
         self.entrants, self.rows = [pair[0] for pair in ranked], [pair[1] for pair in ranked]
 
     def compare(self, entrant: Entrant, other: Entrant | None) -> Row | None:
         """The entrant's row, with its gain over `other` or over the logging policy."""
         is_unseen = entrant.run not in self.data.seen_by
         against = other.candidate if other else None
-        row = self._scales.row(entrant.candidate, against, self._n_compared, is_unseen)
+        row = verdicts.judge(
+            self.evidence, entrant.candidate, against, self._n_compared, is_unseen=is_unseen
+        )
         return row and entrant.name | row | {"logging_policy": self.log["estimate"]}
-
-    def beats(self, entrant: Entrant, other: Entrant | None) -> bool:
-        is_ranked = entrant in self.entrants and other in (None, self.baseline, *self.entrants)
-        return is_ranked and (self.compare(entrant, other) or {}).get("verdict") == BETTER
 
     def verdict(self) -> list[str]:
         """Sentences on the first row."""
         best = self.rows[0]
         if best["set_aside"]:
             return ["Cannot tell which is best: every candidate is set aside.", *cautions(best)]
-        lines = [sentence(best, "rank 1", self.baseline_label), *cautions(best)]
+        lines = [sentence(best, "rank 1", self.baseline_label), *outcomes(best), *cautions(best)]
         if self.entrants[0].run in self.data.seen_by:
             lines.append(
                 "It was trained on the judged data, so it cannot be called better. Train with "
@@ -102,14 +122,14 @@ class Selection:
             lines.append(f"FQE.n_train keeps {view.log.n_transitions:,} of those steps.")
         if view.history.frames > 1:
             lines.append(f"The estimators see the last {view.history.frames} steps.")
-        if found.weighting and not found.weighting.is_logged:
+        if found.weightings and not found.weightings[None].is_logged:
             lines.append("The log has no propensities, so the weights use fitted ones.")
-        if found.model and self.log["earned"] is not None:
-            lines.append(
-                f"As a control, a clone of the logging policy is worth "
-                f"{found.model[None].values.mean():.4g} in the model, and the log earned "
-                f"{self.log['earned']:.4g}. The intervals allow for the difference."
-            )
+        if found.replays:
+            twin = found.replays.model.twin
+            source = "its formula" if twin.computes(0) else "a model of each step"
+            lines.append(f"The twin takes the reward from {source}.")
+            if copied := found.replays.names(twin.is_moved.numpy() == 0):
+                lines.append(f"No action was seen to move {listed(copied)}, so the twin copies it.")
         if view.n_blocks < LEAST_BLOCKS:
             lines.append(f"A verdict needs at least {LEAST_BLOCKS} episodes.")
         return lines
@@ -126,9 +146,45 @@ class Selection:
             view.log.action_layout,
         )
 
+    def replay(self, entrant: Entrant) -> tuple[Steps, Steps] | None:
+        """One stretch as it was logged, and as the twin replays it. None if there is no twin."""
+        if not (replays := self.evidence.replays):
+            return None
+        layout, stretches = self.evidence.view.task.actions, replays.stretches
+        rows = stretches.rows[stretches.is_logged[:, 0], 0]
+        logged, replayed = replays.model.logged, replays.of[entrant.candidate].example
+
+        def steps(following: np.ndarray, actions: np.ndarray, values: np.ndarray) -> Steps:
+            given = actions if layout.discrete else layout.centre + layout.half_width * actions
+            return Steps(following, given, values[:, 0])
+
+        return (
+            steps(logged.following[rows], logged.action[rows], logged.values[rows]),
+            steps(replayed.following, replayed.action, replayed.values),
+        )
+
     def draw(self, path: Path) -> None:
         rows = [row | {"label": e.label} for row, e in zip(self.rows, self.entrants, strict=True)]
         draw_selection(path, rows, self.baseline_label)
+
+
+def _rank(row: Row) -> tuple[bool, bool, bool, float]:
+    return row["set_aside"], row["verdict"] != BETTER, not limits.are_kept(row), -row["gain_low"]
+
+
+def outcomes(row: Row) -> list[str]:
+    """A sentence on each limit, and on each further outcome."""
+    lines = []
+    for each in (*row["limits"], *row["report"]):
+        if each.get("limit", "").startswith("never "):
+            figures = "{estimate:.2%} of its steps break it, and {logged:.2%} of the log's did"
+        else:
+            figures = "{estimate:.4g}, from {low:.4g} to {high:.4g}, where the log had {logged:.4g}"
+        title = f"The mean of {each.get('outcome')}"
+        if "limit" in each:
+            title = f'The limit "{each["limit"]}" is {_LIMIT_WORDS[each["verdict"]]}'
+        lines.append(f"{title}: {figures.format(**each)}.")
+    return lines
 
 
 def cautions(row: Row) -> list[str]:

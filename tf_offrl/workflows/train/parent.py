@@ -11,6 +11,7 @@ from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.data import limits
 from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.statistics import reward_formula
 from tf_offrl.runs.resume import Claim
 from tf_offrl.runs.run import Run
 
@@ -37,7 +38,9 @@ def open_parent(root_dir: str, claim: Claim) -> Run:
 
 def task_on(dataset: Dataset, parent: Run) -> Task:
     """The parent's task, with room for the new data's rewards. Weights fit only their own units."""
-    task = dataclasses.replace(parent.task, online=False, limits=dataset.limits)
+    task = dataclasses.replace(
+        parent.task, online=False, limits=dataset.limits, reward_formula=reward_formula(dataset)
+    )
     scaling = task.normalization
     limits.require_possible(dataset, dataset.limits)
     if task.masked and "action_mask" not in dataset.extras:

@@ -1,0 +1,95 @@
+"""Whether a candidate keeps each limit, and what becomes of the outcomes that are only reported."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_offrl.core import formula_tensors
+from tf_offrl.core.limits import Outcome
+from tf_offrl.evaluation.off_policy.candidates import Candidate
+from tf_offrl.evaluation.off_policy.estimates import Evidence
+from tf_offrl.evaluation.off_policy.intervals import rare_bound
+
+HELD, ESTIMATED, BROKEN, CANNOT_TELL = "held", "estimated", "broken", "cannot_tell"
+_FEW_EVENTS = 30
+
+
+def judge(
+    found: Evidence, candidate: Candidate, n_compared: int
+) -> dict[str, list[dict[str, Any]]]:
+    """A row's `limits` and `report`."""
+    limits, report = [], []
+    for outcome in found.outcomes:
+        if outcome.kind == "never":
+            limits.append({"limit": outcome.label} | _never(found, candidate, outcome))
+        elif outcome.kind == "mean":
+            limits.append({"limit": outcome.label} | _mean(found, candidate, outcome, n_compared))
+        else:
+            figures = _mean(found, candidate, outcome, 1)
+            del figures["verdict"]
+            report.append({"outcome": outcome.label} | figures)
+    return {"limits": limits, "report": report}
+
+
+def are_kept(row: dict[str, Any]) -> bool:
+    return all(limit["verdict"] in (HELD, ESTIMATED) for limit in row["limits"])
+
+
+def _mean(found: Evidence, candidate: Candidate, outcome: Outcome, n: int) -> dict[str, Any]:
+    name, estimate = next(iter(found.estimates(candidate, None, n, outcome.column).items()))
+    value, logged, log = estimate.value, found.view.log.extras[outcome.column], found.view.log
+    high, steps = value.high, found.objective.counted_steps(log)
+    weighting = found.weightings[outcome.column] if name == "weighted" else None
+    if logged.min() >= 0 and np.count_nonzero(logged) < _FEW_EVENTS:
+        # With few events the usual interval is too narrow, and with none it has no width.
+        ratios = weighting.ratios(candidate) if weighting else np.ones(1)
+        mean = max(float(np.mean(ratios * logged)), value.mean / steps)
+        most = float(ratios.max() * (logged.max() or 1))
+        high = max(high, steps * rare_bound(mean, len(logged), most))
+    verdict = CANNOT_TELL
+    if high <= outcome.bound:
+        verdict = HELD if weighting and weighting.is_logged else ESTIMATED
+    elif value.low > outcome.bound:
+        verdict = BROKEN
+    figures = {"estimate": value.mean, "low": value.low, "high": high, "logged": outcome.logged}
+    return figures | {"verdict": verdict}
+
+
+def _never(found: Evidence, candidate: Candidate, outcome: Outcome) -> dict[str, Any]:
+    """Its figures are the share of steps that break it."""
+    view, logged = found.view, found.view.log.extras[outcome.column] > 0
+    layouts, n = (view.log.observation_layout, view.log.action_layout), len(logged)
+    is_readable = formula_tensors.is_readable(outcome.formula, *layouts, ((0,), (0,)))
+    if found.replays:
+        shares, highest = found.replays.breaches(candidate, outcome.column)
+        share, is_broken, is_kept = float(shares.mean()), bool(shares.min() > 0), highest < 0
+    elif is_readable and found.objective.is_one_step:
+        share = float((_margins_at_logged_states(found, candidate, outcome) > 0).mean())
+        is_broken, is_kept = share > 0, share == 0
+    elif (weighting := found.weightings.get(None)) and not candidate.stateful:
+        ratios = weighting.ratios(candidate)
+        share, n = float(np.mean(ratios * logged)), int(ratios.sum() ** 2 / max(ratios @ ratios, 1))
+        is_broken, is_kept = bool((logged & (ratios > 1)).any()), share == 0 and n >= _FEW_EVENTS
+    else:
+        share, n, is_broken, is_kept = float(logged.mean()), 0, False, False
+    verdict = BROKEN if is_broken else CANNOT_TELL
+    if is_kept:
+        verdict = HELD if is_readable and found.objective.is_one_step else ESTIMATED
+    low, high = 1 - rare_bound(max(1 - share, 0), n), rare_bound(share, n)
+    figures = {"estimate": share, "low": low, "high": high, "logged": float(logged.mean())}
+    return figures | {"verdict": verdict}
+
+
+def _margins_at_logged_states(
+    found: Evidence, candidate: Candidate, outcome: Outcome
+) -> np.ndarray:
+    view, layout = found.view, found.view.task.actions
+    candidate.load()
+    actions = view.features(tf.constant(candidate.actions_at(view.positions)))
+    taken = {0: actions if layout.discrete else layout.centre + layout.half_width * actions}
+    frames = {0: tf.constant(view.log.observations[view.positions])}
+    layouts = view.log.observation_layout, layout
+    return formula_tensors.on_tensors(
+        outcome.formula, *layouts, frames, taken, as_margin=True
+    ).numpy()

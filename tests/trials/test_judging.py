@@ -204,3 +204,25 @@ def test_a_bad_plan_is_refused_and_leaves_nothing(request, place, options, messa
     with pytest.raises(rl.InputError, match=message):
         rl.plan_trial(request.getfixturevalue(place) / "run", "trial", **{"gain": 1} | options)
     assert not list(Path().iterdir())
+
+
+def test_lost_readings_in_episodes_that_end_together_hold_nothing_up():
+    def play(act, first):
+        rng, rows = np.random.default_rng(first), []
+        for step, day in np.ndindex(10, 40):
+            row = {"day": first + day, "level": rng.uniform() if step else 0.5}
+            rows.append(row | {"flow": act(first + day, row)})
+        return pd.DataFrame(rows)
+
+    formula = "next.level / 10 - flow"
+    columns = rl.TableColumns(
+        observation=["level"], action=["flow"], episode="day", reward_formula=formula
+    )
+    log = play(lambda day, row: (day * 0.37 + row["level"]) % 1, 0)
+    run = rl.train(rl.BC(train_steps=2, **SMALL), log, "run", columns=columns, jit_compile=False)
+    rl.plan_trial(run, "trial", gain=2, least_time=0, dataset=log, seed=0)
+    trial = serve.Trial("trial")
+    log = play(lambda day, row: trial.act(day, row, 1.0).action["flow"], 100)
+    assert not any(arm["lost"] for arm in judge(log)["arms"].values())
+    found = judge(log.assign(level=log.level.mask(log.index.isin([80, 81, 125]))))
+    assert found["verdict"] == "better" and sum(a["lost"] for a in found["arms"].values()) == 3

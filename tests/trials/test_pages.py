@@ -36,7 +36,9 @@ def test_curves_and_trees_recover_a_known_rule():
     found = behaviour.describe(Sample(seen, ["K", "mode=night", "x"], logged, chosen, layout), "it")
     captions = {(each.title, each.x_title): each.caption for each in found.curves}
     assert len(captions) == 2
-    assert re.search(r"290\.[23].* 295\.7.*falls from 9\d to \d under.*near 50", captions["阀门", "K"])
+    assert re.search(
+        r"290\.[23].* 295\.7.*falls from 9\d to \d under.*near 50", captions["阀门", "K"]
+    )
     trees = {each.action: each for each in found.trees}
     assert [rule[:3] for rule in trees["fan"].rules] == [
         ["mode is not night", "off (100%)", "off (100%)"],

@@ -51,15 +51,16 @@ def judge_mean(
 ) -> dict[str, Any]:
     """`arms` are those of the first judged units. `logged` is the incumbent's figure."""
     outcomes = units.outcomes(values, limit.logged, is_mean=plan.horizon == 1)[:, : len(arms)]
+    outcomes *= limit.scale
     (least, usual, most), others = outcomes[:, arms == 1], outcomes[1, arms == 0]
     row: dict[str, Any] = {"limit": limit.limit, **dict.fromkeys(("estimate", "low", "high"))}
-    row |= {"logged": float(others.mean()) if len(others) else limit.logged.mean}
+    row |= {"logged": float(others.mean()) if len(others) else limit.scale * limit.logged.mean}
     if len(usual) < _LEAST_UNITS:
         return row | {"verdict": CANNOT_TELL}
     expected = plan.planned_units * plan.share
     low = statistics.mean_interval(least, expected, is_last=is_last)[0]
     high = statistics.mean_interval(most, expected, is_last=is_last)[1]
-    largest = max(limit.logged.largest, outcomes.max())
+    largest = max(limit.scale * limit.logged.largest, outcomes.max())
     # The normal interval has no width when nothing was seen.
     if least.min() >= 0 and largest > 0 and np.count_nonzero(most) < min(_RARE, len(most) / 2):
         high = max(high, statistics.rare_mean_bound(most.mean(), len(most), largest))

@@ -25,7 +25,10 @@ class Measure:
 
 @dataclasses.dataclass(frozen=True)
 class Limit:
-    """`kind` is "never" or "mean". One that is about the action looks at no later step."""
+    """`kind` is "never" or "mean". One that is about the action looks at no later step.
+
+    `scale` turns a unit's outcome into the figure that `bound` is for.
+    """
 
     limit: str
     formula: str
@@ -33,6 +36,7 @@ class Limit:
     bound: float
     logged: Measure
     is_about_the_action: bool
+    scale: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

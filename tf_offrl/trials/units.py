@@ -30,7 +30,9 @@ class Units:
         self._n_rows = np.bincount(self._unit, minlength=self._n)
         self.lost = np.bincount(ledger.unit[is_due & ~is_paid], minlength=self._n)
 
-        is_passed = steps[is_paid].max(initial=-1) - last > 2 * _longest_wait(plan, ledger) - 2
+        # The log has moved on from a unit once it has rows for well after the unit's last step.
+        reach = steps[is_paid].max(initial=-1)
+        is_passed = reach - last > 2 * _longest_wait(plan, ledger) - 2
         if plan.block:
             ends = (np.array(ledger.names, float) + 1) * plan.block
             is_over = ledger.time.max() + 1.5 * plan.step > ends
@@ -38,6 +40,7 @@ class Units:
             is_over = np.bincount(self._unit, log.is_end[self.rows], self._n) > 0
             is_over |= self._n_rows + self.lost >= plan.horizon
             is_over |= is_passed & ~(plan.terminates & log.is_end.any())
+        is_passed |= is_over & (np.bincount(ledger.unit, is_due & (steps > reach), self._n) == 0)
         is_overdue = is_passed & (ledger.written[last] <= settled_by)
         is_open = ~(is_over & (self.lost == 0)) & ~is_overdue
         self.lost = np.maximum(self.lost, ~is_over)  # Its last step never came.

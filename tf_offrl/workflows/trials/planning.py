@@ -176,6 +176,7 @@ def _limit(outcome: Outcome, design: Design) -> Limit:
         outcome.bound,
         design.measure(design.log.extras[outcome.column]),
         is_about_the_action=max(offsets) <= 0 and bool(acted & set(map(loose, names))),
+        scale=outcome.steps if design.per_step else 1.0,
     )
 
 

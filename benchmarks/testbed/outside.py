@@ -23,6 +23,9 @@ class Outside(Plant):
     def command(self, env: Any, action: np.ndarray) -> np.ndarray:
         return action
 
+    def paid(self, reward: float, info: dict[str, Any]) -> float:
+        return reward
+
     def start(self) -> None:
         self.envs, self.ended = [self.make() for _ in range(self.n)], np.zeros(self.n, bool)
         seeds = self.rng.integers(2**31, size=self.n).tolist()
@@ -36,10 +39,10 @@ class Outside(Plant):
         actions, rewards = np.transpose([action[name] for name in self.action]), np.zeros(self.n)
         for index in np.flatnonzero(~self.ended):
             env = self.envs[index]
-            seen, rewards[index], self.ended[index], *_ = env.step(
+            seen, reward, self.ended[index], _, info = env.step(
                 self.command(env, actions[index].astype(float))
             )
-            self.rows[index] = self.readings(seen)
+            self.rows[index], rewards[index] = self.readings(seen), self.paid(reward, info)
         return {"reward": rewards, "terminal": self.ended.copy()}
 
 
@@ -74,6 +77,13 @@ class Greenhouse(Outside):
             wanted.append(grower.control(row, env))
         noisy = wanted + 0.08 * grower.hi * self.hand.normal(size=(self.n, 3))
         return dict(zip(self.action, noisy.clip(grower.lo, grower.hi).T, strict=True))
+
+
+class ProfitOnlyGreenhouse(Greenhouse):
+    """Its comfort bands are left to limits, and are not in the reward."""
+
+    def paid(self, reward: float, info: dict[str, Any]) -> float:
+        return info["revenue"] - abs(info["energy_cost"]) - abs(info["co2_cost"])
 
 
 class Propofol(Outside):

@@ -288,7 +288,7 @@ class HeatedTank(Plant):
     formula = "0.03 * (next.tank - 50) - price * (0.002 * set_point + 0.25 * (booster == 'on'))"
 
     def start(self) -> None:
-        self.tank, self.price = self.rng.uniform(62, 72, self.n), self.rng.uniform(0.5, 1.5, self.n)
+        self.tank, self.price = self.rng.uniform(65, 75, self.n), self.rng.uniform(0.5, 1.5, self.n)
         self.jacket = self.tank + 5
 
     def read(self) -> Columns:
@@ -305,9 +305,33 @@ class HeatedTank(Plant):
     def control(self, seen: Columns) -> Columns:
         if self.t % 12 == 0:
             self.habit = self.hand.uniform(-9, 9, self.n)
-        set_point = 71 + self.habit + 0.5 * (68 - seen["tank"]) + self.dither(2)
-        is_on = self.hand.random(self.n) < np.where(seen["tank"] < 66, 0.4, 0.1)
+        set_point = 74 + self.habit + 0.5 * (71 - seen["tank"]) + self.dither(2)
+        is_on = self.hand.random(self.n) < np.where(seen["tank"] < 69, 0.4, 0.1)
         return {"set_point": set_point, "booster": np.where(is_on, "on", "off")}
+
+
+class Offers(Plant):
+    """One offer to each customer. A larger one sells more, most of all to the hesitant."""
+
+    observation, action, n_episodes, n_steps = ("hesitancy", "basket"), ("offer",), 20_000, 1
+    n_played = 50_000
+    costs = np.array([0.0, 2.0, 5.0, 10.0])
+
+    def start(self) -> None:
+        self.hesitancy, self.basket = self.rng.random(self.n), self.rng.uniform(20, 60, self.n)
+
+    def read(self) -> Columns:
+        return {"hesitancy": self.hesitancy, "basket": self.basket}
+
+    def step(self, action: Columns) -> Columns:
+        cost = self.costs[action["offer"].astype(int)]
+        buys = self.rng.random(self.n) < 0.2 + 0.22 * np.sqrt(cost) * self.hesitancy**2
+        return {"reward": buys * self.basket, "cost": cost, "terminal": np.ones(self.n, bool)}
+
+    def control(self, seen: Columns) -> Columns:
+        chances = np.array([0.45, 0.25, 0.17, 0.13])
+        offer = self.hand.choice(4, self.n, p=chances)
+        return {"offer": offer, "propensity": chances[offer]}
 
 
 OWN: dict[str, type[Plant]] = {
@@ -318,5 +342,4 @@ OWN: dict[str, type[Plant]] = {
     "stock": Stock,
     "mill": Mill,
     "chillers": Chillers,
-    "heated_tank": HeatedTank,
 }

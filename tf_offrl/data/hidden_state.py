@@ -12,7 +12,7 @@ _SHORT = 3
 _LENGTHS = (2, 3, 5, 8, 12, 16, 24, 32)
 _MOST_ROWS, _LEAST_ROWS, _WIDEST, _N_FEATURES = 20_000, 500, 64, 256
 _MOST_INPUTS, _MOST_COLUMNS_FOR_SMALL_GAINS = 160, 10
-_LEAST_SHARE, _LEAST_RATIO, _GOOD_ENOUGH = 0.1, 0.05, 0.005
+_LEAST_SHARE, _LEAST_RATIO, _ROUGH_RATIO, _GOOD_ENOUGH = 0.1, 0.05, 0.2, 0.005
 
 
 def frames_needed(dataset: Dataset) -> int:
@@ -30,7 +30,9 @@ def frames_needed(dataset: Dataset) -> int:
     if (errors := _errors(dataset, lengths)) is None:
         return 1
     scores = np.log(errors + _GOOD_ENOUGH)
-    is_enough = (scores - scores.min(axis=0) < _LEAST_RATIO).all(axis=1)
+    # The changes must be predicted well. A long history for the rest would only overfit.
+    allowed = np.where(np.arange(scores.shape[1]) < size, _LEAST_RATIO, _ROUGH_RATIO)
+    is_enough = (scores - scores.min(axis=0) < allowed).all(axis=1)
     return [1, *lengths][is_enough.argmax() if is_enough.any() else scores.sum(axis=1).argmin()]
 
 

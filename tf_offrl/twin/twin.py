@@ -20,13 +20,12 @@ from tf_offrl.core.task import Task
 from tf_offrl.networks.dynamics import Extent, StackedMLP
 from tf_offrl.networks.layers import Network
 from tf_offrl.twin import exogenous
+from tf_offrl.twin.bounds import Bounds
 from tf_offrl.twin.regression import Regression
 from tf_offrl.twin.stacks import Stacks
 
 _ENDING_LAYERS = (32, 32)
-_N_CLONES, _PILE = 2, 8
-_RARE = 0.01
-_ROOM = 0.5  # How far a replay may leave the logged range, as a share of its width.
+_N_CLONES = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,16 +94,9 @@ class Twin(Network):
             self.outcomes = Regression(n_members, [n_step, *layers[:2], len(self._learned)], rng)
         if may_end:
             self.endings = StackedMLP(n_members, [n_step, *_ENDING_LAYERS, 1], rng)
-        self.observed, self.changes, self.values = (
-            Extent(size),
-            Extent(size),
-            Extent(len(quantities)),
-        )
-        self.is_moved, self.lowest, self.highest = (
-            self.weight(name, np.full(size, start), trainable=False)
-            for name, start in (("is_moved", 1), ("lowest", -1), ("highest", 1))
-        )
-        self.usual = self.weight("usual", np.zeros((2, size)), trainable=False)
+        self.bounds = Bounds(size, task.normalization)
+        self.changes, self.values = Extent(size), Extent(len(quantities))
+        self.is_moved = self.weight("is_moved", np.ones(size), trainable=False)
 
     def computes(self, index: int) -> bool:
         """Whether that quantity comes from its formula."""
@@ -126,10 +118,7 @@ class Twin(Network):
         known |= not known.any()
         stack, action, following, values, _ = (np.asarray(column) for column in steps)
         changes, features = following - stacks.frame(stack), np.asarray(stacks.features(stack))
-        self.observed.measure(iter([following, stacks.frame(stack)]))
-        self.lowest.assign(-_ceiling(-following, -self.observed.low.numpy()))
-        self.highest.assign(_ceiling(following, self.observed.high.numpy()))
-        self.usual.assign(np.quantile(following, [_RARE, 1 - _RARE], axis=0))
+        self.bounds.measure(np.concatenate([following, stacks.frame(stack)]))
         self.changes.measure(iter([changes[known]]))
         self.values.measure(iter([values]))
         n_framed = stacks.history.frames * stacks.size
@@ -207,8 +196,7 @@ class Twin(Network):
     ) -> tf.Tensor:
         """The next observation. The columns that no action moves are those of `logged`."""
         mean, spread = self._predict(stack, action)
-        moved = tf.minimum(tf.maximum(mean + spread * noise, self.lowest), self.highest)
-        return tf.where(self.is_moved > 0, moved, logged)
+        return tf.where(self.is_moved > 0, self.bounds.confine(mean + spread * noise), logged)
 
     def quantities(self, stack: tf.Tensor, action: tf.Tensor, following: tf.Tensor) -> tf.Tensor:
         """The reward and the rest, from the whole step: a head on (x, a) would be exploited."""
@@ -229,17 +217,6 @@ class Twin(Network):
         inputs = self.step_inputs.standardized(self._step_features(stack, action, following))
         return tf.sigmoid(self.endings(inputs))
 
-    def beyond(self, frame: tf.Tensor) -> tf.Tensor:
-        """How far each column lies outside the logged range, as a share of that range."""
-        low, high = self.observed.low, self.observed.high
-        return tf.math.divide_no_nan(tf.nn.relu(low - frame) + tf.nn.relu(frame - high), high - low)
-
-    def rarity(self, frame: tf.Tensor) -> tf.Tensor:
-        """How far each moved column lies outside 98% of its logged values, in their spread."""
-        low, high = tf.unstack(tf.convert_to_tensor(self.usual))
-        excess = tf.nn.relu(low - frame) + tf.nn.relu(frame - high)
-        return excess * tf.math.divide_no_nan(self.is_moved, self.observed.std)
-
     def _predict(self, stack: tf.Tensor, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         change, spread = self.dynamics(tf.concat([self.stacks.features(stack), action], axis=-1))
         return self.stacks.frame(stack) + change, spread
@@ -259,13 +236,14 @@ class Twin(Network):
     def _by_formula(
         self, quantity: Quantity, stack: tf.Tensor, action: tf.Tensor, following: tf.Tensor
     ) -> tf.Tensor:
-        stacks, actions, chosen = self.stacks, self._task.actions, self._task.normalization
+        stacks, actions = self.stacks, self._task.actions
         frames, taken = {0: stacks.frame(stack), 1: following}, {0: action}
         frames |= {-1: stacks.frame(stack, 1)} if stacks.history.frames > 1 else {}
         taken |= {-1: stacks.last_action(stack)} if stacks.history.actions else {}
-        shift = np.array(chosen.observation_shift or 0, "f4")
-        scale = np.array(chosen.observation_scale or 1, "f4")
-        frames = {at: tf.reshape(x * scale + shift, (-1, stacks.size)) for at, x in frames.items()}
+        frames = {
+            at: tf.reshape(self.bounds.in_users_units(x), (-1, stacks.size))
+            for at, x in frames.items()
+        }
         taken = {at: tf.reshape(x, (-1, actions.size)) for at, x in taken.items()}
         if not actions.discrete:
             taken = {at: actions.centre + actions.half_width * x for at, x in taken.items()}
@@ -279,14 +257,6 @@ class Twin(Network):
         )
         # Outside the log a formula may have no value, as with the root of a level below 0.
         return tf.reshape(tf.where(tf.math.is_finite(value), value, 0.0), stack.shape[:-1])
-
-
-def _ceiling(rows: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Where readings pile up at their highest, as in a full tank, nothing lies beyond it."""
-    is_highest, low = rows == high, rows.min(axis=0)
-    is_flag = (is_highest | (rows == low)).all(axis=0)
-    is_hard = (is_highest.sum(axis=0) >= _PILE) & ~is_flag
-    return np.where(is_hard, high, high + _ROOM * (high - low))
 
 
 def paired_ending(replayed: tf.Tensor, logged: tf.Tensor, ended: tf.Tensor) -> tf.Tensor:

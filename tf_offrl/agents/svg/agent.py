@@ -18,6 +18,7 @@ from tf_offrl.core.task import Task
 from tf_offrl.core.updates import optimize
 from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.dynamics import StackedMLP, run_stacked
+from tf_offrl.networks.gradients import with_outliers_clipped
 from tf_offrl.twin.twin import Quantity, Steps, Twin
 
 POLICIES = {"main": 0, "cautious": 1, "bold": -1}  # Each one's power of `beta_ratio`.
@@ -133,14 +134,16 @@ class SVGAgent(Agent):
 
         scale = tf.where(twin.values.std > 0, twin.values.std, 1.0)
         betas = settings.beta * settings.beta_ratio ** np.array([*POLICIES.values()], "f4")
-        outside = tf.reduce_sum(twin.beyond(replay.following), axis=-1, keepdims=True)
+        outside = tf.reduce_sum(twin.bounds.beyond(replay.following), axis=-1, keepdims=True)
         reward, distance, outside = (
             mean(rows)[:, 0] for rows in (values / scale, replay.distance, outside)
         )
-        future = goes_on * self.prices.worth(replay.following[:, -1] - twin.observed.mean)
+        future = goes_on * self.prices.worth(replay.following[:, -1] - twin.bounds.logged.mean)
         future = settings.discount**self.horizon * tf.reduce_mean(future, axis=(0, 2, 3))
-        rarity = tf.reduce_sum(mean(twin.rarity(replay.following)), axis=-1)
-        objective = reward - betas * (distance + _RARITY_WEIGHT * rarity) - settings.range_penalty * outside
+        rarity = tf.reduce_sum(mean(twin.bounds.rarity(replay.following)), axis=-1)
+        objective = (
+            reward - betas * (distance + _RARITY_WEIGHT * rarity) - settings.range_penalty * outside
+        )
         objective += future / self.horizon
         learning = self.prices.decay()
         if self.episodes.never_stops:
@@ -150,8 +153,8 @@ class SVGAgent(Agent):
             noise = self._noise_in_values(logged, residuals)
             limits = values[..., 1:], logged.values[..., 1:], noise[1:], scale[1:]
             objective -= self.prices.penalty(*limits, mean, settings.limit_penalty)
-        earned = tf.reduce_mean(tf.cast(steps_left > 0, tf.float32) * logged.values[..., :1])
-        metrics = {"actor_loss": -tf.reduce_mean(objective), "gain": reward * scale[0] - earned}
+        gain = mean(values - logged.values)[:, 0]
+        metrics = {"actor_loss": -tf.reduce_mean(objective), "gain": gain}
         metrics |= {"distance": distance, "outside": outside}
         return self.horizon * -tf.reduce_sum(objective) + learning, metrics
 
@@ -171,9 +174,11 @@ class SVGAgent(Agent):
             return tf.reshape(tf.broadcast_to(values, (*outer, values.shape[-1])), shape)
 
         def step(previous: Replay, luck: tuple[tf.Tensor, tf.Tensor]) -> Replay:
-            stack = previous.stack
+            stack = with_outliers_clipped(previous.stack)
             inputs = tf.transpose(self._actor_inputs(stack), (1, 0, 2, 3))
-            correction = run_stacked(kernels, biases, tf.reshape(inputs, (outer[1], -1, inputs.shape[-1])))
+            correction = run_stacked(
+                kernels, biases, tf.reshape(inputs, (outer[1], -1, inputs.shape[-1]))
+            )
             correction = tf.reshape(correction, (outer[1], n_members, n_stretches, -1))
             correction = tf.transpose(correction, (1, 0, 2, 3))
             clone = twin.clone(tf.reshape(stack, (-1, stack.shape[-1])))

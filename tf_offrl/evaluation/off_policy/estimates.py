@@ -171,8 +171,8 @@ def _unused(
 def _model_size(view: View, settings: Judging) -> tuple[tuple[int, ...], int]:
     """The layers and updates. A small log is not gone over more than 100 times."""
     is_wide = view.newest(~view.is_flag[None]).sum() > _WIDE_STATE
-    layers, n_updates = ((128, 128, 128), 12_000) if is_wide else ((64, 64), 2500)
-    n_updates = int(np.clip(view.log.n_transitions // 3, 1000, n_updates))
+    layers, n_updates = ((128, 128, 128), 12_000) if is_wide else ((64, 64), 6000)
+    n_updates = int(np.clip(view.log.n_transitions // 4, 1500, n_updates))
     return settings.model_layers or layers, settings.model_steps or math.ceil(
         settings.effort * n_updates
     )

@@ -134,8 +134,8 @@ class TwinModel(Agent):
         )
         # A residual that is only the model's error belongs to the logged state. Far from there it
         # would be noise that the plant does not have, and would topple every robot.
-        gap = twin.observed.standardized(twin.stacks.frame(stack))
-        gap -= twin.observed.standardized(twin.stacks.frame(steps.stack))
+        gap = twin.bounds.logged.standardized(twin.stacks.frame(stack))
+        gap -= twin.bounds.logged.standardized(twin.stacks.frame(steps.stack))
         nearness = tf.exp(-4 * tf.reduce_sum(tf.square(gap), axis=-1, keepdims=True))
         noise = residuals.noise * (noise_share + (1 - noise_share) * nearness)
         following = twin.move(stack, action, noise, residuals.following)
@@ -143,7 +143,7 @@ class TwinModel(Agent):
         if twin.endings is not None:
             paired = paired_ending(chance, residuals.ending, steps.ended)
             chance = tf.where(is_logged[:, None], paired, chance)
-        is_beyond = (twin.beyond(following) > _MARGIN) & ~self._is_flag
+        is_beyond = (twin.bounds.beyond(following) > _MARGIN) & ~self._is_flag
         trace = Trace(
             following,
             twin.quantities(stack, action, following) + residuals.values,

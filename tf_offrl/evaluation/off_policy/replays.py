@@ -132,7 +132,7 @@ class Replays:
         shift = np.sqrt(mean(trace.shift**2).mean(axis=0))
         distance = float((shift / np.maximum(model.dither, _LEAST_DITHER)).max())
         gaps = trace.following.mean(axis=1) - model.logged.following[stretches.rows[:n_steps]]
-        spread = model.twin.observed.std.numpy()
+        spread = model.twin.bounds.logged.std.numpy()
         peaks = [_peak(trace.values[:, k][is_counted[:, k]]) for k in range(alive.shape[1])]
         first = (column[is_counted[:, 0, 0], :, 0].mean(axis=1) for column in trace)
         return Replay(
@@ -141,7 +141,11 @@ class Replays:
             mean((trace.values > 0) & is_counted[..., None]),
             np.array(peaks),
             float(mean(trace.is_beyond).mean()),
-            max(float(mean(model.twin.rarity(trace.following).numpy() > 0.01).mean(0).max()) - 0.02, 0),
+            max(
+                float(mean(model.twin.bounds.rarity(trace.following).numpy() > 0.01).mean(0).max())
+                - 0.02,
+                0,
+            ),
             1.0 if model.view.task.actions.discrete else distance,
             _drifts(gaps / np.where(spread > 0, spread, 1), is_logged),
             Trace(*first),

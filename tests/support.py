@@ -24,6 +24,7 @@ from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.sampling.store import Store
+from tf_offrl.training import budgets
 from tf_offrl.training.learner import Learner
 
 PROJECT = Path(__file__).parent.parent
@@ -209,6 +210,7 @@ def set_up(settings, dataset, *, strategy=None, jit_compile=True, seed=0, stream
     settings.check_task(task)
     with strategy.scope():
         agent = make_agent(settings, task, seed)
+        dataset = budgets.with_limits(agent, dataset, seed) if task.limits else dataset
     with contextlib.nullcontext() if streamed else strategy.scope():
         store = Store.of(dataset, task, streamed=streamed)
     return Setup(agent, task, Learner(agent, store, strategy, seed=seed, jit_compile=jit_compile))

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.settings import setting
@@ -11,9 +12,11 @@ from tf_offrl.core import fields
 from tf_offrl.core.agent import Agent, Metrics, Phase
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.batches import TransitionRequest, Transitions
-from tf_offrl.core.task import Task
+from tf_offrl.core.random import Key
+from tf_offrl.core.task import ACTION_MASK, Task
 from tf_offrl.core.updates.optimize import add_metric, blend
 
+HIGHEST_MULTIPLIER = 20.0  # Of a mean limit: standard deviations of reward, for one of cost.
 _MARGIN = 0.1
 _ROUNDING = 1e-4
 
@@ -55,6 +58,8 @@ class CriticAgent(Agent):
     """Each attribute named `target_<name>` trails the network `<name>`."""
 
     update: Callable[..., Metrics]
+    valuing_phase: ClassVar[int] = -1  # The one in which the critics learn what is worth doing.
+    multipliers: Any = None  # The trainer sets them, under a mean limit.
 
     def __init__(self, settings: Any, task: Task) -> None:
         self.settings, self.task = settings, task
@@ -90,7 +95,45 @@ class CriticAgent(Agent):
         rewards, discount = self.task.reward_statistics, self.settings.discount
         if rewards is None or self.task.online or discount == 1:
             return None
-        return min(rewards.low[0], 0) / (1 - discount), max(rewards.high[0], 0) / (1 - discount)
+        low, high = rewards.low[0], rewards.high[0]
+        if costs := self.task.limit_statistics:
+            is_mean = np.array([limit.kind == "mean" for limit in self.task.limits])
+            least, most = (
+                np.array([e, np.subtract(e, costs.mean)]) for e in (costs.low, costs.high)
+            )
+            low -= self.highest_prices() @ np.where(is_mean, most.max(axis=0), most[0] > 0)
+            high -= self.highest_prices() @ np.where(is_mean, least.min(axis=0), 0)
+        return float(min(low, 0) / (1 - discount)), float(max(high, 0) / (1 - discount))
+
+    def highest_prices(self) -> np.ndarray:
+        """For each limit, the most reward that a unit of its cost, or breaking it, may lose."""
+        rewards, costs = self.task.reward_statistics, self.task.limit_statistics
+        assert rewards is not None and costs is not None
+        spread = rewards.std[0] or 1.0
+        fine = rewards.high[0] - rewards.low[0] + HIGHEST_MULTIPLIER / 2 * spread
+        return np.array(
+            [
+                fine if limit.kind == "never" else HIGHEST_MULTIPLIER * spread / (std or 1.0)
+                for limit, std in zip(self.task.limits, costs.std, strict=True)
+            ]
+        )
+
+    def own_actions(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, tf.Tensor]:
+        """What the default policy does at a batch's observations, and at its next ones."""
+        policies = self.policies()
+        policy = policies[self.settings.default_policy or next(iter(policies))]
+
+        def act(observation: tf.Tensor, mask: tf.Tensor | None, key: Key) -> tf.Tensor:
+            given = {name: tf.constant(v, tf.float32) for name, v in policy.parameters.items()}
+            given |= {ACTION_MASK: mask} if self.task.masked else {}
+            state = policy.initial_state(observation.shape[0])
+            return policy.act(observation, state, key, **given)[0]
+
+        now, later = key.split(2)
+        return (
+            act(batch.observation, batch.action_mask, now),
+            act(batch.next_observation, batch.next_action_mask, later),
+        )
 
     def typical_value(self) -> float:
         """What the mean reward is worth for ever, in a task that has a `value_range`."""

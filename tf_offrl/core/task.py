@@ -66,6 +66,7 @@ class Task:
     episodes: Episodes | None = None
     action_counts: tuple[int, ...] = ()  # How often each choice, or each level, was logged.
     limits: tuple[Outcome, ...] = ()
+    limit_statistics: Statistics | None = None  # Of each limit's column, in the user's units.
     reward_formula: str | None = None  # If the rewards follow from observations and actions.
     frame: ObservationLayout | None = None  # Of one observation, if `observations` is a stack.
 

@@ -63,6 +63,7 @@ class Dataset:
     times: np.ndarray | None = None
     reading: Reading | None = None  # What was decided in reading it.
     whole_sketches: tuple[Sketch, ...] = ()
+    unused_steps: float = 0.0  # An episode's, on average: last actions whose result is unknown.
     limits: tuple[Outcome, ...] = ()  # Those to train under. Each has a column in `extras`.
 
     @classmethod

@@ -43,7 +43,8 @@ def of_log(
     found = []
     for outcome in outcomes:
         per_step = bool(holdout.never_stops(dataset)) if per_step is None else per_step
-        steps = 1.0 if per_step else dataset.n_transitions / dataset.n_episodes
+        # An action that is not trained on was paid for all the same.
+        steps = 1.0 if per_step else float(dataset.lengths.mean()) + dataset.unused_steps
         values = dataset.extras[outcome.column]
         logged = values.max() if outcome.kind == "never" else steps * values.mean(dtype=float)
         found.append(

@@ -50,6 +50,7 @@ def describe_task(dataset: Dataset, settings: AgentSettings) -> Task:
         episodes=_describe_episodes(dataset) if settings.needs_episodes else None,
         action_counts=_count_choices(dataset),
         limits=dataset.limits,
+        limit_statistics=limit_statistics(dataset),
         reward_formula=reward_formula(dataset),
     )
 
@@ -83,6 +84,11 @@ def reward_formula(dataset: Dataset) -> str | None:
     found = formula_tensors.on_tensors(text, *layouts, frames, taken)
     is_close = np.isclose(found, dataset.rewards[steps], 1e-3, 1e-2 * dataset.rewards[steps].std())
     return text if is_close.mean() > 0.8 else None
+
+
+def limit_statistics(dataset: Dataset) -> Statistics | None:
+    columns = [dataset.extras[limit.column] for limit in dataset.limits]
+    return _measure(np.column_stack(columns)) if columns else None
 
 
 def _count_choices(dataset: Dataset) -> tuple[int, ...]:

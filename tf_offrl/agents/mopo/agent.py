@@ -190,7 +190,10 @@ class MOPOAgent(CriticAgent):
                 else self.noise_penalty(step.prediction)
             )
             goes_on = tf.cast(ending_key.uniform(alive.shape) >= step.ending, tf.float32)
-            outcome = (step.reward - penalty, settings.discount * goes_on, step.next_observation)
+            reward = step.reward - penalty
+            if self.multipliers is not None:
+                reward -= self.multipliers.expected_charge(seen, action)
+            outcome = (reward, settings.discount * goes_on, step.next_observation)
             steps.append(Rows(seen, action, *outcome, alive * (1 - settings.logged_share) / length))
             notes.append(alive * tf.stack([penalty, step.reward, 1 - goes_on]))
             seen, alive = step.next_observation, alive * goes_on

@@ -20,7 +20,7 @@ from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.layers import RunningMean
 from tf_offrl.networks.mlp import with_target
 from tf_offrl.ops import vp_diffusion
-from tf_offrl.ops.backups import softmax_value, td_loss
+from tf_offrl.ops.backups import pick, softmax_value, td_loss
 
 # From noisy actions, the estimate of the clean ones, and the time, to the energy's gradient.
 Guide = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
@@ -29,6 +29,8 @@ _WIDEST_NOISE = 3.0  # In action spreads. Beyond it, a noisy action says under 1
 
 
 class QGPOAgent(CriticAgent):
+    valuing_phase = 1
+
     def __init__(self, settings: Any, task: Task, rng: np.random.Generator) -> None:
         super().__init__(settings, task)
         self.is_residual = settings.guidance_form == "residual"
@@ -66,6 +68,20 @@ class QGPOAgent(CriticAgent):
             else Phase("critic_and_guidance", settings.q_steps, supported, self.update_both),
             Phase("guidance", n_last, supported, self.update_guidance),
         ]
+
+    def own_actions(self, batch: Transitions, key: Key) -> tuple[tf.Tensor, tf.Tensor]:
+        """Draws from the support, tilted as by guidance. Sampling would be too slow."""
+
+        def draw(observation: tf.Tensor, support: tf.Tensor, key: Key) -> tf.Tensor:
+            tilt = self.settings.guidance_scale * self._relative(self.settings.beta)
+            values = self.target_critics.lowest(observation, support)
+            return pick(support, key.categorical(tilt * values))
+
+        now, later = key.split(2)
+        return (
+            draw(batch.observation, batch.derived, now),
+            draw(batch.next_observation, batch.next_derived, later),
+        )
 
     def borrowed_variables(self) -> dict[str, tuple[str, str]]:
         lender = self.settings.behavior_run

@@ -70,7 +70,7 @@ def _settle_rows(log: Log) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
 
 def _gather(log: Log, lacks_next: np.ndarray, marks: dict[str, np.ndarray]) -> Dataset:
-    formula = log.settings.reward_formula
+    formula, n_actions = log.settings.reward_formula, np.count_nonzero(~log.final)
     paid = rewards.by_formula(log, formula) if formula else log.column("reward")
     found = episodes.Episodes(log, lacks_next, paid)
     steps, stated = found.steps, log.stated
@@ -115,6 +115,7 @@ def _gather(log: Log, lacks_next: np.ndarray, marks: dict[str, np.ndarray]) -> D
         extras=extras,
         times=None if times is None else times[steps],
         reading=log.reading,
+        unused_steps=min(float(n_actions - len(steps)) / len(found.lengths), 1.0),
         **fields,
     )
     return outcomes.added(dataset, log, steps)

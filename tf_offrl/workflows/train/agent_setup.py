@@ -11,6 +11,7 @@ from tf_offrl.core import agent_checks
 from tf_offrl.core.agent import Agent
 from tf_offrl.core.agent_settings import AgentSettings
 from tf_offrl.core.building import make_agent
+from tf_offrl.core.critic_agent import CriticAgent
 from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.data import cache
@@ -19,6 +20,7 @@ from tf_offrl.runs import checkpoints
 from tf_offrl.runs.run import Run
 from tf_offrl.sampling.placement import place
 from tf_offrl.sampling.store import Store
+from tf_offrl.training import budgets
 from tf_offrl.training.strategies import describe_devices, make_strategy
 
 
@@ -40,6 +42,7 @@ def assemble(
 ) -> tuple[Agent, Store]:
     with strategy.scope():
         agent = make_agent(experiment.agent, task, experiment.seed)
+        dataset = _under_limits(agent, experiment, dataset, task)
     if dataset.on_disk:
         console.say(f"The data is memory-mapped from {cache.folder()}.")
     # A variable mirrored across workers would be sent from the chief, though each has the data.
@@ -49,6 +52,24 @@ def assemble(
     return agent, place(
         dataset, task, agent.phases(), strategy, has_workers or experiment.streaming
     )
+
+
+def _under_limits(agent: Agent, experiment: Experiment, dataset: Dataset, task: Task) -> Dataset:
+    """Also says which of the limits this agent cannot learn to keep."""
+    settings, name = experiment.agent, type(experiment.agent).__name__
+    if not task.limits or settings.handles_limits:
+        return dataset
+    if not (isinstance(agent, CriticAgent) and settings.needs_rewards):
+        console.warn(
+            f"{name} has no critic of the rewards, so it trains as if there were no Limits."
+        )
+        return dataset
+    for limit in (limit for limit in task.limits if limit.kind == "never" and limit.logged <= 0):
+        console.warn(
+            f'The log never breaks "{limit.label}", so {name} cannot learn where that limit lies, '
+            "and may cross it. SVG can, and improve sets aside a policy that would."
+        )
+    return budgets.with_limits(agent, dataset, experiment.seed)
 
 
 def begin(agent: Agent, settings: AgentSettings, task: Task) -> None:

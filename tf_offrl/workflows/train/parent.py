@@ -11,7 +11,7 @@ from tf_offrl.core.task import Task
 from tf_offrl.core.updates.variables import assign_all, named_variables
 from tf_offrl.data import limits
 from tf_offrl.data.dataset import Dataset
-from tf_offrl.data.statistics import reward_formula
+from tf_offrl.data.statistics import limit_statistics, reward_formula
 from tf_offrl.runs.resume import Claim
 from tf_offrl.runs.run import Run
 
@@ -39,7 +39,11 @@ def open_parent(root_dir: str, claim: Claim) -> Run:
 def task_on(dataset: Dataset, parent: Run) -> Task:
     """The parent's task, with room for the new data's rewards. Weights fit only their own units."""
     task = dataclasses.replace(
-        parent.task, online=False, limits=dataset.limits, reward_formula=reward_formula(dataset)
+        parent.task,
+        online=False,
+        limits=dataset.limits,
+        limit_statistics=limit_statistics(dataset),
+        reward_formula=reward_formula(dataset),
     )
     scaling = task.normalization
     limits.require_possible(dataset, dataset.limits)
@@ -74,7 +78,9 @@ def copy_weights(agent: Agent, parent: Run) -> None:
     trained = named_variables(parent.load_agent()[0], optimizers=False)
     try:
         values = {name: variable.numpy() for name, variable in trained.items()}
-        assign_all(named_variables(agent, optimizers=False), values)
+        ours = named_variables(agent, optimizers=False)
+        # The multipliers of any limits are found again, for the new data.
+        assign_all({k: v for k, v in ours.items() if not k.startswith("multipliers/")}, values)
     except ValueError as error:
         raise InputError(
             f"The networks of {parent.root_dir} do not fit these settings: {error}."

@@ -1,8 +1,10 @@
 """Actions that hold both amounts and choices."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
+import tf_offrl
 from tf_offrl.core import units
 from tf_offrl.core.layouts import ActionLayout
 
@@ -32,3 +34,25 @@ def test_snapping_gives_what_the_log_would_hold_and_passes_the_gradient():
     np.testing.assert_array_equal(np.unique(snapped[..., 1]), [-0.5, 0.5])
     np.testing.assert_array_equal(tape.gradient(snapped, chosen), np.ones((5, 7, 4)))
     assert units.snap(ActionLayout((4,), (0.0,) * 4, (1.0,) * 4), chosen) is chosen
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [tf_offrl.IQL, tf_offrl.ReBRAC])
+def test_an_agent_learns_each_choice_and_the_amount_beside_them(kind):
+    rng, n = np.random.default_rng(0), 4000
+    need, flow = rng.uniform(-1, 1, n), rng.uniform(-1, 1, n)
+    pump, mode = rng.random(n) < 0.3, rng.choice(["cool", "heat", "off"], n)
+    best_mode = np.where(need > 0.33, "heat", np.where(need < -0.33, "cool", "off"))
+    reward = pump * need + (mode == best_mode) - (flow - need / 2) ** 2
+    table = {"need": need, "flow": flow, "pump": 1 * pump, "mode": mode, "reward": reward}
+    columns = tf_offrl.TableColumns(
+        observation=["need"], action=["flow", "pump", "mode"], one_step=True
+    )
+    rates = {"actor_learning_rate": 2e-3, "critic_learning_rate": 2e-3, "update_rate": 0.05}
+    small = {"actor_layers": (32, 32), "critic_layers": (32, 32), "batch_size": 128, **rates}
+    small |= {"value_layers": (16,)} if kind is tf_offrl.IQL else {"beta_actor": 0.1}
+    policy = tf_offrl.train(kind(train_steps=3000, **small), table, "run", columns=columns).policy()
+    chosen = policy.by_column(policy(np.array([[-0.8], [0.8]])))
+    assert (chosen["pump"], chosen["mode"]) == ([0, 1], ["cool", "heat"])
+    assert chosen["flow"][0] < -0.1 < 0.1 < chosen["flow"][1]
+    assert policy.by_column(policy([0.0]))["mode"] == "off"

@@ -1,5 +1,6 @@
 """Planning and judging, and the ways in which a trial's log can mislead."""
 
+import dataclasses
 import json
 import shutil
 import sqlite3
@@ -10,8 +11,11 @@ import pandas as pd
 import pytest
 
 import tf_offrl as rl
+from tests.support import close
 from tests.trials.conftest import SMALL, customers
+from tf_offrl.runs.sources import load_data
 from tf_offrl.trials import serve
+from tf_offrl.workflows.trials.next_round import Round
 
 
 def visit(trial, n, gain, seed=1, cost=1.0):
@@ -226,3 +230,27 @@ def test_lost_readings_in_episodes_that_end_together_hold_nothing_up():
     assert not any(arm["lost"] for arm in judge(log)["arms"].values())
     found = judge(log.assign(level=log.level.mask(log.index.isin([80, 81, 125]))))
     assert found["verdict"] == "better" and sum(a["lost"] for a in found["arms"].values()) == 3
+
+
+def test_the_next_round_gets_the_ledgers_propensities_and_the_right_rival(shop, room, fresh):
+    def next_round(run, log):
+        log.to_csv("live.csv", index=False)
+        found = Round(Path("trial"), "live.csv", trusted=False)
+        experiment = dataclasses.replace(run.experiment, dataset="live.csv")
+        data = load_data(experiment, None, run.reading_for_other_data, marks_rows=True)
+        return found, found.with_propensities(data).extras.get("propensity")
+
+    run = rl.Run(shop / "run")
+    log, _ = visit(fresh(shop, explore=0.3), 200, -1)
+    log = log[log.basket > 15].sample(frac=1, random_state=0)
+    found, chances = next_round(run, log)
+    is_own = log.offer == np.where(log.segment == "new", "coupon", "call")
+    close(chances, np.where(log.offer == "email", 0.55, np.where(is_own, 0.4, 0.05)))
+    assert not found.is_proven(run) and 0.2 < found.shortfall < 0.7
+    assert next_round(run, visit(fresh(shop), 200, 2)[0])[0].is_proven(run)
+    with pytest.raises(rl.InputError, match="cannot vouch"):
+        next_round(run, visit(fresh(shop), 60, 0)[0].assign(offer="email"))
+    # A fixed controller has no density, so only the candidate's steps get any weight.
+    log = heat(fresh(room), 6, 40)
+    chances = next_round(rl.Run(room / "run"), log)[1]
+    assert ((chances < 1) == (log.arm == "candidate")[:-1]).all()

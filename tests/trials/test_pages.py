@@ -17,6 +17,7 @@ def test_figures_read_as_people_write_them():
     values = (-27_680.4, 0.025134, 1.5, 0, 999.6, 1e-9)
     assert list(map(figure, values)) == ["-27,680", "0.0251", "1.5", "0", "1,000", "1e-09"]
     assert page.Gain(50, 20, 80, -200, "", "").shares == ["+25%", "+10%", "+40%"]
+    assert page.Gain(-5e-6, -0.2041, 0.2041).ends == [0, -0.204, 0.204]
     assert not page.Gain(0.6, 0.1, 1.1, 0.07, "", "").shares
 
 

@@ -99,7 +99,8 @@ def test_a_real_gain_is_exported_and_more_minutes_try_the_rest():
     assert list(rl.load_policy("out")(np.array([[-1.0], [1.0]]))) == [0, 1]
     assert rl.Run("out").steps == [result["step"]] and result["agent"] != "BC"
     page, described = (Path(p).read_text() for p in (result["report"], "out/policy/policy.json"))
-    assert "is better than the logging policy" in page
+    assert "<h1>Deploy" in page and "if nothing unlogged" in page and "candidates/" not in page
+    assert result["command"].endswith("--root_dir=out --format=onnx --output=out/policy.onnx")
     assert json.loads(described)["verdict"] == "better" and result["export"] == "out/policy"
     assert len(result["untried"]) == 3 and ", ".join(result["untried"]) in page
     assert rl.improve(decisions(True), "out", minutes=0.2, **options) == result

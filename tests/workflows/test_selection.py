@@ -46,7 +46,7 @@ def test_the_command_ranks_every_checkpoint_and_writes_a_page(cli):
         assert row["gain_low"] <= row["gain"] <= row["gain_high"] and "logging_policy" in row
     page = Path("page.html").read_text()
     assert "&lt;b&gt;warm&lt;/b&gt; &amp; $wet$" in page and "<b>" not in page
-    assert page.count("src=") == page.count('src="data:image/png') == 2
+    assert "src=" not in page and "BC (step 3)" in page and str(Path.cwd()) not in page
     refused = cli("select_policy", "--root_dir=run", "--report=log.csv", status=2)
     assert "cannot show" in refused.err
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 _N_CUTS, _LEAST_LEAF = 24, 0.04
-_WORTH_A_LEVEL, _MOST_LEVELS = 0.04, 3
+_WORTH_A_LEVEL, _MOST_LEVELS, _ENOUGH = 0.04, 3, 0.88
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,8 @@ def fit(inputs: np.ndarray, targets: np.ndarray, *, is_choice: bool) -> tuple[li
         leaves = [child for leaf in leaves for child in _children(leaf, *fitted, is_choice)]
         if (score := _fidelity(leaves, fitted, tested, is_choice)) > best[1] + _WORTH_A_LEVEL:
             best = leaves, score
+        if best[1] >= _ENOUGH and len(best[0]) > 1:
+            break
     return best
 
 

@@ -6,13 +6,13 @@ import os
 from absl import flags
 
 from tf_offrl.base import console
-from tf_offrl.base.console import command_line
 from tf_offrl.cli import shared_flags
 
 
 def define_flags(values: flags.FlagValues) -> None:
     shared_flags.define_gin(values, "dataset", "seed", "holdout")
     flags.DEFINE_string("init_from", None, "The deployed run, to start from and to beat.", values)
+    flags.DEFINE_string("trial", None, "The trial that made the log, for its ledger.", values)
     flags.DEFINE_string("root_dir", None, "The folder for the runs, policy and report.", values)
     flags.DEFINE_string("env_name", None, "A gymnasium id, used only for its spaces.", values)
     flags.DEFINE_float("minutes", 15, "About how long it may take.", flag_values=values)
@@ -32,6 +32,7 @@ def run(values: flags.FlagValues) -> None:
         given.pop("dataset", None),
         root_dir,
         minutes=values.minutes,
+        trial=values.trial,
         overwrite=values.overwrite,
         gin_files=values.gin_file,
         gin_bindings=values.gin_bindings,
@@ -41,6 +42,5 @@ def run(values: flags.FlagValues) -> None:
         print(json.dumps(result))
     lines = ["", *result["summary"], f"The report is {result['report']}"]
     if result["export"]:
-        shadow = command_line("predict", root_dir=root_dir, dataset="NEW_LOG", output="shadow.csv")
-        lines += [f"The exported policy is in {result['export']}", f"Next: {shadow}"]
-    console.say("\n".join(lines))
+        lines.append(f"The exported policy is in {result['export']}")
+    console.say("\n".join([*lines, result["advice"], f"Next: {result['command']}"]))

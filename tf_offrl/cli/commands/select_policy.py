@@ -53,6 +53,9 @@ def run(values: flags.FlagValues) -> None:
         values.gin_bindings,
         trusted=bool(values.trust_env_code),
     )
+    from tf_offrl.evaluation.off_policy.verdicts import BETTER
+    from tf_offrl.workflows.improve import next_step
+    from tf_offrl.workflows.improve.decision import is_promising
     from tf_offrl.workflows.selection import entrants, judged_data, page
     from tf_offrl.workflows.selection.ranking import Selection
 
@@ -76,19 +79,19 @@ def run(values: flags.FlagValues) -> None:
     with console.forgiving("No picture was saved"):
         selection.draw(plot)
         console.say(f"Saved {plot}")
+    chosen = {"root_dir": best["root_dir"], "checkpoint": best["step"], "policy": best["policy"]}
+    export = command_line("export_policy", **chosen, output="policy")
     if report:
-        differences = selection.differences(selection.entrants[0])
-        page.write_page(
-            report, best["verdict"], verdict, {"The candidates": selection}, differences
-        )
+        step, command = page.DEPLOY, export
+        if best["verdict"] != BETTER:
+            step = page.TRIAL if is_promising(best) else page.KEEP
+            plan = next_step.trial_plan(step, best["gain"], selection.data.whole, is_a_round=False)
+            command = next_step.plan_command(plan, **chosen)
+        shown = "" if step == page.KEEP else command
+        page.write_page(report, selection, selection.entrants[0], step, command=shown)
         console.say(f"Saved {report}")
     if not best["set_aside"]:
-        chosen = {
-            "root_dir": best["root_dir"],
-            "checkpoint": best["step"],
-            "policy": best["policy"],
-        }
-        console.say(f"Next: {command_line('export_policy', **chosen, output='policy')}")
+        console.say(f"Next: {export}")
 
 
 def _print(selection: "Selection") -> None:

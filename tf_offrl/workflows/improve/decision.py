@@ -14,9 +14,9 @@ from tf_offrl.workflows.improve.ladder import Rung
 from tf_offrl.workflows.selection import entrants, judged_data
 from tf_offrl.workflows.selection.entrants import Entrant
 from tf_offrl.workflows.selection.judged_data import JudgedData
+from tf_offrl.workflows.selection.page import DEPLOY, KEEP, TRIAL
 from tf_offrl.workflows.selection.ranking import Selection, cautions, outcomes, sentence
 
-DEPLOY, TRIAL, KEEP = "deploy", "trial", "keep"
 _CLOSE_RIVAL = 0.9  # Of the twin's gain.
 
 
@@ -53,11 +53,7 @@ class Decision:
                 sentence(best, subject, selection.baseline_label),
                 *cautions(best),
             ]
-        if self.untried:
-            lines.append(
-                f"These were not trained or not judged: {', '.join(self.untried)}. The same "
-                "command with more --minutes tries them."
-            )
+        lines += self.notes()
         if self.next == KEEP:
             return [*lines, f"Nothing was exported. For reference, the folder holds {label}."]
         lines += [
@@ -66,12 +62,22 @@ class Decision:
             f"{selection.baseline_label} is worth about "
             f"{self.row['estimate'] - self.row['gain']:.4g}.",
         ]
-        if isinstance(self.chosen.candidate, InTurn):
+        return lines + outcomes(self.row) + cautions(self.row)
+
+    def notes(self) -> list[str]:
+        """What the selection itself does not say."""
+        lines = []
+        if self.untried:
+            lines.append(
+                f"These were not trained or not judged: {', '.join(self.untried)}. The same "
+                "command with more --minutes tries them."
+            )
+        if isinstance(self.chosen.candidate, InTurn) and self.next != KEEP:
             lines.append(
                 "The gain is the mean for its agent trained on one, two, three and four fifths of "
                 "the log, each judged on the next fifth. The policy is the last of those."
             )
-        return lines + outcomes(self.row) + cautions(self.row)
+        return lines
 
 
 def decide(
@@ -80,10 +86,12 @@ def decide(
     data: JudgedData,
     settings: tuple[FQE, Judging],
     seed: int,
+    shortfall: float = 0.0,
 ) -> Decision:
     """A rung has no run if it was not trained, and several under the forward scheme.
 
     The intervals allow for every rung of the ladder, so a second look needs no further allowance.
+    A trial's log may have earned `shortfall` less than its better arm, which a gain must make up.
     """
     offered = {rung: _entrants(rung, group) for rung, group in runs.items() if group}
     judged = [each for group in offered.values() for each in group]
@@ -97,6 +105,13 @@ def decide(
     rung_of = {each: rung for rung, group in offered.items() for each in group if each in rows}
     untried = [rung.name for rung in runs if rung not in rung_of.values()]
 
+    for row in selection.rows:
+        if row["verdict"] == BETTER and row["gain_low"] <= shortfall:
+            row["verdict"] = CANNOT_TELL
+            row["warnings"].append(
+                "mixed log: it beats the trial's two arms taken together, but the one to keep "
+                f"earned {console.figure(shortfall)} more than that"
+            )
     if (best := selection.rows[0])["verdict"] == BETTER:
         chosen = selection.entrants[0]
         free = [row["gain"] for each, row in rows.items() if not rung_of[each].uses_twin]
@@ -107,7 +122,7 @@ def decide(
         return Decision(DEPLOY, chosen, best, selection, untried, is_settled)
     for entrant, row in rows.items():
         is_new = rival or not rung_of[entrant].is_clone
-        if is_new and entrant.run not in seen_by and _is_promising(row):
+        if is_new and entrant.run not in seen_by and is_promising(row):
             return Decision(TRIAL, entrant, row, selection, untried)
     if rival:
         even = dict.fromkeys(("gain", "gain_low", "gain_high"), 0.0) | {"verdict": CANNOT_TELL}
@@ -117,7 +132,7 @@ def decide(
     return Decision(KEEP, kept, rows[kept], selection, untried)
 
 
-def _is_promising(row: Row) -> bool:
+def is_promising(row: Row) -> bool:
     """About a standard error above 0. A trial would miss a slow drift just as the log does."""
     is_drifting = any(warning.startswith(DRIFTING) for warning in row["warnings"])
     return 3 * row["gain"] > row["gain"] - row["gain_low"] > 0 and not (

@@ -21,14 +21,16 @@ from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
 from tf_offrl.runs.run import Run
 from tf_offrl.runs.sources import load_data, split_source
+from tf_offrl.trials.plan import RUN, Plan
 from tf_offrl.workflows.export_policy import export
-from tf_offrl.workflows.improve import forward, ladder
+from tf_offrl.workflows.improve import forward, ladder, next_step
 from tf_offrl.workflows.improve.decision import DEPLOY, Decision, decide
 from tf_offrl.workflows.improve.folder import DECIDING, Folder
 from tf_offrl.workflows.improve.ladder import Rung
 from tf_offrl.workflows.improve.training import Trainer
 from tf_offrl.workflows.selection import page
 from tf_offrl.workflows.selection.judged_data import JudgedData
+from tf_offrl.workflows.trials.next_round import Round
 
 _HOLDOUT = 0.3
 _SHARE_FOR_TRAINING = 0.62  # Of the time. The rest is for stragglers, judging and exporting.
@@ -41,6 +43,7 @@ def improve(
     root_dir: str | os.PathLike[str],
     *,
     minutes: float = 15,
+    trial: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     gin_files: Sequence[str] = (),
     gin_bindings: Sequence[str] = (),
@@ -50,7 +53,7 @@ def improve(
 
     `dataset` is anything that `load_dataset` takes. `settings` are fields of gin's Experiment,
     such as `seed`, `columns`, `limits` and `init_from`. The same call again resumes. The policy is
-    exported only if the verdict is "better".
+    exported only if the verdict is "better". `trial` is the folder of the trial that made the log.
     """
     began = time.monotonic()
     if (
@@ -62,6 +65,9 @@ def improve(
     (folder := Folder(files.user_path(root_dir))).require_ours()
     name, given = split_source(dataset)
     settings |= {} if dataset is None else {"dataset": name}
+    if trial:
+        Plan.read(trial := files.user_path(trial))
+        settings["init_from"] = settings.get("init_from") or os.path.abspath(trial / RUN)
     experiment, (fqe, judging), overrides = _read_settings(gin_files, gin_bindings, settings)
     deployed = experiment.init_from and Run(
         experiment.init_from, trust_env_code=experiment.trust_env_code
@@ -71,7 +77,15 @@ def improve(
     reading = None if overwrite else folder.reading()
     reading = reading or (deployed.reading_for_other_data if deployed else None)
     unsplit = dataclasses.replace(experiment, holdout=0, n_train=None)
-    whole = load_data(unsplit, given, reading, outcomes=judging.outcomes())
+    whole = load_data(unsplit, given, reading, judging.outcomes(), marks_rows=bool(trial))
+    rival, shortfall, earlier = deployed or None, 0.0, None
+    if trial and deployed:
+        source = experiment.dataset if dataset is None else dataset
+        earlier = Round(files.user_path(trial), source, trusted=experiment.trust_env_code)
+        whole = earlier.with_propensities(whole)
+        rival, shortfall = (
+            (deployed, 0.0) if earlier.is_proven(deployed) else (None, earlier.shortfall)
+        )
     introduce(whole)
     estimates.require_judgeable(whole)
     objective = Objective.fitting(whole, fqe)
@@ -84,6 +98,7 @@ def improve(
     data = JudgedData(whole, forward.judged_part(whole) if goes_forward else held, asked=asked)
     rungs = _rungs(kept, objective, experiment, overrides, deployed or None)
     request = _request(whole, experiment, holdouts, rungs, fqe, judging)
+    request["trial"] = earlier and earlier.salt
     with folder.directory.locked():
         folder.begin(request, overwrite=overwrite)
         if folder.is_finished(minutes):
@@ -98,7 +113,7 @@ def improve(
             runs = {rung: trainer.runs(rung) for rung in rungs}
             if not any(runs.values()):
                 raise TrainingError("No agent could be trained, so there is nothing to judge.")
-            return decide(runs, deployed or None, data, judges, experiment.seed)
+            return decide(runs, rival, data, judges, experiment.seed, shortfall)
 
         if folder.record.get("result"):
             folder.note(tries_all=True)
@@ -110,7 +125,8 @@ def improve(
             row | {"root_dir": os.path.relpath(row["root_dir"], folder.path)}
             for row in decision.selection.rows
         ]
-        folder.note(result=_deliver(decision, folder), minutes=minutes, candidates=rows)
+        result = _deliver(decision, folder, is_a_round=bool(trial))
+        folder.note(result=result, minutes=minutes, candidates=rows)
     return _with_paths(folder)
 
 
@@ -204,7 +220,7 @@ def _request(
     return json.loads(json.dumps(request))
 
 
-def _deliver(decision: Decision, folder: Folder) -> dict[str, Any]:
+def _deliver(decision: Decision, folder: Folder, *, is_a_round: bool) -> dict[str, Any]:
     row, run, summary = decision.row, decision.chosen.run, decision.summary()
     assert run is not None
     if decision.next == DEPLOY:
@@ -212,9 +228,18 @@ def _deliver(decision: Decision, folder: Folder) -> dict[str, Any]:
         export(run, folder.export, overwrite=True, **chosen)
     else:
         folder.remove_export()
-    differences = decision.selection.differences(decision.chosen)
-    stages = {"The candidates": decision.selection}
-    page.write_page(folder.report, row["verdict"], summary, stages, differences)
+    step, selection = decision.next, decision.selection
+    plan = next_step.trial_plan(step, row["gain"], selection.data.whole, is_a_round=is_a_round)
+    page.write_page(
+        folder.report,
+        selection,
+        decision.chosen,
+        step,
+        notes=decision.notes(),
+        advice=next_step.advice(step, plan),
+        command=next_step.command(folder.path, step, plan),
+        logged_by="the trial's mix of both arms" if is_a_round else "the present controller",
+    )
     folder.adopt(run, row["step"], row["policy"])
     return {
         "root_dir": os.path.relpath(run.root_dir, folder.path),
@@ -228,14 +253,18 @@ def _deliver(decision: Decision, folder: Folder) -> dict[str, Any]:
         "next": decision.next,
         "untried": decision.untried,
         "summary": summary,
+        "trial_plan": plan,
     }
 
 
 def _with_paths(folder: Folder) -> dict[str, Any]:
     """The record holds relative paths, so that the folder can be moved."""
     result = folder.result
+    result.setdefault("trial_plan", {"gain": abs(result["gain"]) or 1})  # Release 1.1.0 had none.
     return result | {
         "root_dir": os.path.normpath(folder.path / result["root_dir"]),
         "report": str(folder.report),
         "export": str(folder.export) if result["next"] == DEPLOY else None,
+        "advice": next_step.advice(result["next"], result["trial_plan"]),
+        "command": next_step.command(folder.path, result["next"], result["trial_plan"]),
     }

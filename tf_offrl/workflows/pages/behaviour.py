@@ -154,7 +154,7 @@ def _curve(column: Column, index: int, found: Dependence, other: str) -> Chart:
     )
     subject = f"the {column.title(index)}" if column.labels else column.name
     caption = (
-        f"{lead}, {subject} {_direction(column, ours)} under the policy. Under {other} it "
+        f"{lead}, {subject} {_direction(column, ours)} under the policy. For {other} it "
         f"{_direction(column, theirs)}."
     )
     return chart(

@@ -1,6 +1,7 @@
 """A report as one file that needs no other: the decision, what changes, and the evidence."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,19 +30,27 @@ class Gain:
     mean: float
     low: float
     high: float
-    baseline: float | None
-    per: str
-    other: str
+    baseline: float | None = None
+    per: str = ""
+    other: str = ""
+
+    @property
+    def ends(self) -> list[float]:
+        """The mean and its interval, without digits far finer than the interval is wide."""
+        width = self.high - self.low
+        places = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else 12
+        return [round(value, places) for value in (self.mean, self.low, self.high)]
 
     @property
     def shares(self) -> list[str]:
         """Of the baseline's size, unless that is too near 0 for a share to mean anything."""
-        ends = self.mean, self.low, self.high
         if not self.baseline or max(abs(self.mean) / 20, (self.high - self.low) / 4) > abs(
             self.baseline
         ):
             return []
-        return [f"{figure(100 * x / abs(self.baseline), signed=True, digits=2)}%" for x in ends]
+        return [
+            f"{figure(100 * x / abs(self.baseline), signed=True, digits=2)}%" for x in self.ends
+        ]
 
 
 def write(path: Path, template: str, **content: Any) -> None:

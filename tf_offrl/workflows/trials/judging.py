@@ -163,7 +163,9 @@ def _next_command(found: Judgement, folder: Path, root_dir: Path, source: Any) -
         return console.command_line("export_policy", **chosen, format="onnx", output="policy.onnx")
     if found.verdict == GO_ON or found.problems:
         return console.command_line("judge_trial", trial=folder, dataset=source)
-    following = pictures.free_path(Path(f"{folder.resolve().name}_next"))
+    # Beside the run, or beside the trial if that holds the only copy.
+    beside = os.path.relpath(folder if root_dir == folder / RUN else root_dir)
+    following = pictures.free_path(Path(f"{beside}_next"))
     return console.command_line(
         "improve", dataset=source, trial=folder, init_from=root_dir, root_dir=following
     )

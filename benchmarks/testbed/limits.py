@@ -58,7 +58,7 @@ CASES = {
     "greenhouse": Case(
         outside.ProfitOnlyGreenhouse,
         tf_offrl.Limits(
-            mean={"max(next.humidity - 80, 0)": 4000, "max(10 - next.temperature, 0)": 1500}
+            mean={"max(next.humidity - 80, 0)": 3200, "max(10 - next.temperature, 0)": 1000}
         ),
     ),
     "offers": Case(

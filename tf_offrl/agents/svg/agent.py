@@ -2,13 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tf_offrl.agents.svg.prices import Prices
+from tf_offrl.agents.svg.through_time import unrolled
 from tf_offrl.core import units
 from tf_offrl.core.agent import Agent, Metrics, Phase, Policy
 from tf_offrl.core.batches import TransitionRequest, Transitions
@@ -18,7 +19,6 @@ from tf_offrl.core.task import Task
 from tf_offrl.core.updates import optimize
 from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.dynamics import StackedMLP, run_stacked
-from tf_offrl.networks.gradients import with_outliers_clipped
 from tf_offrl.twin.twin import Quantity, Steps, Twin
 
 POLICIES = {"main": 0, "cautious": 1, "bold": -1}  # Each one's power of `beta_ratio`.
@@ -160,40 +160,33 @@ class SVGAgent(Agent):
 
     def _replay(self, first: tf.Tensor, noise: tf.Tensor, logged: tf.Tensor) -> Replay:
         """All the policies go through all the members at once."""
-        twin, (n_members, _, n_stretches, _) = self.twin, first.shape
+        twin, (n_members, _, n_stretches, width) = self.twin, first.shape
         outer, size = (n_members, len(POLICIES), n_stretches), twin.stacks.size
-        kernels, biases = (
-            [tf.concat(parts, axis=0) for parts in zip(*group, strict=True)]
-            for group in ([a.kernels for a in self.actors], [a.biases for a in self.actors])
-        )
+        by_layer = zip(*([*actor.kernels, *actor.biases] for actor in self.actors), strict=True)
+        weights = [tf.concat(parts, axis=0) for parts in by_layer]
         nudge = tf.broadcast_to(self.prices.start(), (*outer, size))
-        first = twin.stacks.offset(tf.broadcast_to(first, (*outer, first.shape[-1])), nudge)
+        first = twin.stacks.offset(tf.broadcast_to(first, (*outer, width)), nudge)
 
         def rows(values: tf.Tensor) -> tf.Tensor:
             shape = (n_members, -1, values.shape[-1])
             return tf.reshape(tf.broadcast_to(values, (*outer, values.shape[-1])), shape)
 
-        def step(previous: Replay, luck: tuple[tf.Tensor, tf.Tensor]) -> Replay:
-            stack = with_outliers_clipped(previous.stack)
+        def step(stack: tf.Tensor, luck: Any, weights: Sequence[tf.Tensor]) -> Any:
             inputs = tf.transpose(self._actor_inputs(stack), (1, 0, 2, 3))
-            correction = run_stacked(
-                kernels, biases, tf.reshape(inputs, (outer[1], -1, inputs.shape[-1]))
-            )
+            n_layers, inputs = len(weights) // 2, tf.reshape(inputs, (outer[1], -1, width))
+            correction = run_stacked(weights[:n_layers], weights[n_layers:], inputs)
             correction = tf.reshape(correction, (outer[1], n_members, n_stretches, -1))
             correction = tf.transpose(correction, (1, 0, 2, 3))
-            clone = twin.clone(tf.reshape(stack, (-1, stack.shape[-1])))
-            action, distance = self._relaxed(tf.reshape(clone, correction.shape), correction)
-            following = twin.move(*map(rows, (stack, action, *luck)))
-            following = tf.reshape(following, (*outer, size))
-            return Replay(
-                twin.stacks.advanced(stack, action, following), action, following, distance
-            )
+            clone = tf.reshape(twin.clone(tf.reshape(stack, (-1, width))), correction.shape)
+            action, distance = self._relaxed(clone, correction)
+            following = tf.reshape(twin.move(*map(rows, (stack, action, *luck))), (*outer, size))
+            output = tf.concat([action, following, distance], axis=-1)
+            return twin.stacks.advanced(stack, action, following), output
 
-        blanks = (tf.zeros((*outer, n)) for n in (self.task.actions.size, size, 1))
         luck = tuple(tf.transpose(each, (1, 0, 2, 3, 4)) for each in (noise, logged))
-        found = tf.scan(step, luck, Replay(first, *blanks), parallel_iterations=1)
-        found = found._replace(stack=tf.concat([first[None], found.stack[:-1]], axis=0))
-        return Replay(*(tf.transpose(each, (1, 0, 2, 3, 4)) for each in found))
+        widths = [width, self.task.actions.size, size, 1]
+        trace = unrolled(step, first, luck, weights, sum(widths[1:]))
+        return Replay(*tf.split(tf.transpose(trace, (1, 0, 2, 3, 4)), widths, axis=-1))
 
     def _relaxed(self, clone: tf.Tensor, correction: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The action as the twin takes it, with a gradient even where it is clipped or a choice."""

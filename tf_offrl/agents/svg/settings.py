@@ -24,7 +24,7 @@ class SVG(AgentSettings):
     needs_episodes: ClassVar[bool] = True
     handles_limits: ClassVar[bool] = True
 
-    train_steps: int = fields.train_steps(2800)
+    train_steps: int = fields.train_steps(2750)
     batch_size: int = fields.batch_size(12)
     horizon: int = setting(80, "Steps in a replayed stretch.", at_least=1, at_most=2000)
     discount: float = setting(0.9995, "Discount per step.", above=0, at_most=1)

@@ -157,6 +157,8 @@ def _unused(
         reasons["weighted"] = "it needs short episodes that truly end"
     elif not view.task.actions.discrete and view.log.lengths.mean() > 3:
         reasons["weighted"] = "with continuous actions it needs episodes of at most three steps"
+    elif view.task.actions.levels and "propensity" not in view.log.extras:
+        reasons["weighted"] = "with amounts and choices together it needs logged propensities"
     if not chosen and not unfit and "weighted" in reasons:
         reasons["fqe"] = "the twin is sharper"
     for name in set(ESTIMATORS) - set(chosen or ESTIMATORS):

@@ -125,7 +125,7 @@ def _unclipped(log: Dataset) -> Dataset:
         return log
     low = np.minimum(layout.low, log.actions.min(axis=0)).tolist()
     high = np.maximum(layout.high, log.actions.max(axis=0)).tolist()
-    wider = dataclasses.replace(layout, low=tuple(low), high=tuple(high))
+    wider = layout.with_bounds(low, high)
     return dataclasses.replace(log, action_layout=wider)
 
 

@@ -27,7 +27,7 @@ class Weighting:
         log, layout = self._view.log, self._view.task.actions
         self.is_logged, self.floored = clone is None, 0.0
         if clone is None:
-            units = 0 if layout.discrete else np.log(layout.half_width).sum()
+            units = 0 if layout.discrete else np.log(layout.half_width[~layout.is_choice]).sum()
             self._logged = np.log(log.extras["propensity"].astype(float)) + units
         else:
             fitted = clone.log_propensities()
@@ -148,14 +148,16 @@ class Weighting:
         centres = np.array([chosen, 2 - chosen, -2 - chosen], float)
         kernels = stats.norm.logpdf(view.actions, centres, noise)
         kernels[1:, np.abs(chosen) > 1 + noise] = -np.inf
-        return special.logsumexp(kernels, axis=0).sum(axis=1)
+        matches = np.where(np.abs(view.actions - chosen) < 1e-4, 0, -np.inf)
+        is_choice = view.task.actions.is_choice
+        return np.where(is_choice, matches, special.logsumexp(kernels, axis=0)).sum(axis=1)
 
     def _state_values(self, steps: np.ndarray, ahead: int) -> np.ndarray:
         """[members, candidates, steps]."""
         drawn = self._critics.draw_actions(self._view.positions[steps] + ahead, _N_DRAWS)
         if not self._view.task.actions.discrete:
             noise = self._view.rng().normal(size=(len(steps), _N_DRAWS, *drawn.shape[2:]))
-            noisy = drawn + self._settings.action_noise * noise
+            noisy = drawn + self._settings.action_noise * noise * ~self._view.task.actions.is_choice
             bounds = np.maximum(np.abs(drawn), 1)
             drawn = (2 * noisy.clip(-bounds, bounds) - noisy).astype(np.float32)
         draws = drawn.swapaxes(0, 1)

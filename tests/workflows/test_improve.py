@@ -89,7 +89,7 @@ def test_someone_elses_files_are_left_alone(name):
 
 
 @pytest.mark.learning
-def test_a_real_gain_is_exported_and_more_minutes_try_the_rest():
+def test_a_real_gain_is_exported():
     # In so little time, only the first rungs are trained.
     options = {"gin_bindings": ["BC.train_steps=20", "FQE.n_members=2"]}
     result = rl.improve(decisions(True), "out", minutes=0.2, **options)
@@ -106,7 +106,13 @@ def test_a_real_gain_is_exported_and_more_minutes_try_the_rest():
     assert rl.improve(decisions(True), "out", minutes=0.2, **options) == result
     with pytest.raises(rl.InputError, match="begun with another dataset"):
         rl.improve(decisions(False), "out", **options)
-    assert len(rl.improve(decisions(True), "out", minutes=0.3, **options)["untried"]) == 2
+
+
+@pytest.mark.slow
+def test_a_settled_matter_leaves_rungs_untried_until_there_are_more_minutes():
+    options = {"gin_bindings": ["BC.train_steps=20", "FQE.n_members=2"], "holdout": 0.3}
+    assert len(rl.improve(decisions(True), "out", minutes=5, **options)["untried"]) == 3
+    assert not rl.improve(decisions(True), "out", minutes=6, **options)["untried"]
 
 
 @pytest.mark.slow

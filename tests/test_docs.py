@@ -7,6 +7,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -107,3 +108,28 @@ def test_the_references_signatures_are_current():
 def test_the_citation_is_of_this_release():
     citation = (PROJECT / "CITATION.cff").read_text()
     assert f"\nversion: {tf_offrl.__version__}\n" in citation
+
+
+@pytest.mark.slow
+def test_the_page_on_limits_ends_with_a_hotter_tank_that_stays_under_80(cli, tmp_path, monkeypatch):
+    shutil.copytree(PROJECT / "docs/examples", tmp_path / "docs/examples")
+    text = (PROJECT / "docs/limits.md").read_text()
+    commands = list(map(shlex.split, re.findall(r"```sh\n(.*?)```", text, re.S)[0].splitlines()))
+    plant = runpy.run_path(commands[0][1], run_name="__main__")
+    for _, program, *flags in commands[1:]:
+        cli(program.removeprefix("run/").removesuffix(".py"), *flags)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "serve", raising=False)
+    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], example := {})
+    assert example["usual"].within_limits and not example["too_hot"].within_limits
+    assert example["too_hot"].action == {"Set point": 60, "Booster": "off"}
+
+    rng, tank, price, temperatures = np.random.default_rng(1), 68.0, 1.0, []
+    for _ in range(2000):
+        action = example["policy"].act({"Tank (C)": tank, "Price": price}, unit="plant").action
+        assert action["Booster"] in ("on", "off")
+        tank = plant["step"](tank, action["Set point"], action["Booster"], rng)
+        price = plant["next_price"](price, rng)
+        temperatures.append(tank)
+    print(f"The tank's mean was {np.mean(temperatures):.1f}, and its peak {max(temperatures):.1f}.")
+    assert np.mean(temperatures) > 74 and max(temperatures) <= 80  # The operator's mean is 70.

@@ -41,10 +41,7 @@ def improve(
     kind: type[plants.Plant], root_dir: Path, seed: int, *bindings: str
 ) -> tuple[Row, list[Row]]:
     """Its result, and each candidate's row with the policy itself."""
-    log = root_dir.parent / f"{kind.__name__}-{seed}.csv"
-    if not log.exists():
-        log.parent.mkdir(parents=True, exist_ok=True)
-        plants.write_log(kind, log, seed)
+    log = plants.log_in(root_dir.parent, kind, seed)
     began, told = time.process_time(), [*plants.bindings(kind), *bindings]
     result = tf_offrl.improve(pyarrow.csv.read_csv(log), root_dir, seed=seed, gin_bindings=told)
     result["minutes"] = round((time.process_time() - began) / 60, 2)

@@ -85,6 +85,14 @@ def write_log(kind: type[Plant], path: Path, seed: int, n_steps: int | None = No
         csv.writer(file).writerows([list(table), *zip(*table.values(), strict=True)])
 
 
+def log_in(folder: Path, kind: type[Plant], seed: int) -> Path:
+    """It is written only once."""
+    if not (path := folder / f"{kind.__name__}-{seed}.csv").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_log(kind, path, seed)
+    return path
+
+
 def bindings(kind: type[Plant]) -> list[str]:
     """All that `improve` is told: the columns and the reward."""
     told = {"observation": list(kind.observation), "action": list(kind.action)}

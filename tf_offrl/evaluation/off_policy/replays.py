@@ -57,6 +57,11 @@ class Replays:
                 self.of[candidate] = self._summary(model.replay(candidate, stretches))
                 progress.update(1)
 
+    @property
+    def lacks_variation(self) -> bool:
+        """Whether the logging policy had no noise, so that no other can be judged."""
+        return bool(self.model.dither.max() < 3 * _LEAST_DITHER)
+
     def logged_value(self) -> Interval:
         return Interval.of_blocks(self._logged[0, :, 0], self.stretches.sizes)
 

@@ -46,7 +46,8 @@ class Decision:
                 "it looks promising, but this log cannot prove a gain, so it was not exported.",
             )
         elif self.next == KEEP:
-            step = "run again with more --minutes" if self.untried else "log more varied actions"
+            may_help = self.untried and not self.is_settled
+            step = "run again with more --minutes" if may_help else "log more varied actions"
             best, subject = selection.rows[0], f"the best candidate, {selection.entrants[0].label},"
             lines = [
                 f"Keep {present}, and {step}: nothing that was tried shows a gain over it.",
@@ -129,7 +130,10 @@ def decide(
         return Decision(KEEP, rival, rival.name | even, selection, untried)
     clones = [each for each in judged if each in rows and rung_of[each].is_clone]
     kept = _best_clone(clones, rows) if clones else selection.entrants[0]
-    return Decision(KEEP, kept, rows[kept], selection, untried)
+    replays = selection.evidence.replays
+    return Decision(
+        KEEP, kept, rows[kept], selection, untried, bool(replays and replays.lacks_variation)
+    )
 
 
 def is_promising(row: Row) -> bool:

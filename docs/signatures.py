@@ -49,9 +49,10 @@ RETURNED = {"Dataset", "Key", "LoadedPolicy", "SquashedGaussian"}
 # Fields that serve built-in agents alone. Whatever the reference shows is kept in later releases.
 INTERNAL = {
     "AgentSettings": "reads_rewards needs_episodes",
+    "CriticAgent": "valuing_phase multipliers",
     "Policy": "acting_settings",
     "TableColumns": "rules",
-    "Task": "goal_columns reads_rewards episodes action_counts",
+    "Task": "goal_columns reads_rewards episodes action_counts limit_statistics",
     "TransitionRequest": "frames priorities derived extras chunk hindsight",
     "Transitions": "replay_weight derived next_derived extras chunk chunk_real goals",
     "WindowRequest": "outcome every_step",

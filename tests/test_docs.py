@@ -29,21 +29,30 @@ def test_links_and_gin_files_exist(page):
 
 
 @pytest.mark.slow
-def test_the_tutorial_ends_with_a_policy_that_holds_the_temperature(cli, tmp_path):
+def test_the_tutorial_ends_with_a_policy_that_holds_the_temperature(cli, tmp_path, monkeypatch):
     shutil.copytree(PROJECT / "docs/examples", tmp_path / "docs/examples")
-    text = (PROJECT / "docs/tutorial.md").read_text()
-    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
-    heater, printed = runpy.run_path(commands[0][1], run_name="__main__"), []
-    for _, program, *flags in commands[1:]:
-        printed.append(cli(program.removeprefix("run/").removesuffix(".py"), *flags))
-    assert len(printed) == 5 and "is better than the logging policy" in printed[1].err
-    assert "Outside (C)" in printed[2].out and (tmp_path / "shadow.png").exists()
-    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], example := {})
-    assert example["valid"] and example["in_range"] and example["power"] > 60
+    monkeypatch.syspath_prepend(tmp_path)
+    text, printed, example = (PROJECT / "docs/tutorial.md").read_text(), {}, {}
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
+        importlib.invalidate_caches()
+        if language == "python":
+            exec(block, example)
+            continue
+        for _, program, *flags in map(shlex.split, block.splitlines()):
+            if program.startswith("docs/"):
+                heater = runpy.run_path(program, run_name="__main__")
+            else:
+                name = program.removeprefix("run/").removesuffix(".py")
+                printed.setdefault(name, cli(name, *flags))
+    assert "is better than the logging policy" in printed["improve"].err
+    assert "Outside (C)" in printed["predict"].out and (tmp_path / "shadow.png").exists()
+    assert "Deploy the candidate" in printed["judge_trial"].out
+    assert json.loads((tmp_path / "heater.onnx.json").read_text())["verdict"] == "better"
+    assert example["step"].valid and example["step"].in_range and example["power"] > 60
 
     def exported(readings):
-        return example["session"].run(None, {"observation": np.float32([readings])})[0][0]
+        named = dict(zip(("Room (C)", "Outside (C)"), readings, strict=True))
+        return list(example["policy"].act(named, incumbent=50).action.values())
 
     # The first policy may be kept, though it never saw -10. The operator is 8 degrees off there.
     second = tf_offrl.load_policy("runs/colder")

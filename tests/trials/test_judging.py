@@ -254,3 +254,22 @@ def test_the_next_round_gets_the_ledgers_propensities_and_the_right_rival(shop, 
     log = heat(fresh(room), 6, 40)
     chances = next_round(rl.Run(room / "run"), log)[1]
     assert ((chances < 1) == (log.arm == "candidate")[:-1]).all()
+
+
+def test_a_log_of_arrays_with_masks_is_explored_within_them():
+    def play(act, n):
+        rng = np.random.default_rng(n)
+        seen, allowed = rng.uniform(size=(n, 2)), rng.random((n, 3)) < [1, 0.7, 0.7]
+        actions = np.array([act(i, seen[i], allowed[i]) for i in range(n)])
+        arrays = {"observations": seen, "actions": actions, "terminals": np.ones(n, bool)}
+        np.savez("log.npz", **arrays, rewards=rng.normal(3 * (actions > 0)), action_mask=allowed)
+        assert allowed[np.arange(n), actions].all()
+
+    play(lambda i, row, allowed: np.flatnonzero(allowed)[i % allowed.sum()], 200)
+    run = rl.train(rl.BC(train_steps=2, **SMALL), "log.npz", "run", jit_compile=False)
+    rl.plan_trial(run, "trial", gain=1, explore=1, least_time=0, seed=0)
+    trial = serve.Trial("trial")
+    play(lambda i, row, mask: trial.act(i, row, 0, action_mask=mask).action["actions"], 150)
+    found = rl.judge_trial("trial", "log.npz", "trial.html")
+    assert found["verdict"] == "better" and not found["arms"]["candidate"]["lost"]
+    assert rl.judge_trial("trial", rl.load_dataset("log.npz"))["gain"] == found["gain"]

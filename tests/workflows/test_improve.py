@@ -9,7 +9,7 @@ from benchmarks.testbed import plants
 from tests.support import toy_dataset
 from tf_offrl.data import holdout
 from tf_offrl.evaluation.off_policy.objective import Objective
-from tf_offrl.workflows.improve import decision, forward, ladder
+from tf_offrl.workflows.improve import decision, forward, ladder, next_step
 
 SHORT = [f"{name}.train_steps=300" for name in ("BC", "DiscreteIQL", "DiscreteBCQ", "QRDQN")]
 
@@ -36,6 +36,18 @@ def test_the_ladder_is_cut_to_the_time_and_keeps_the_users_own():
     assert ladder.lengths_within(later, 33, 1, 100) == {later[1].name: 400}
     own = ladder.Rung("yours", rl.CQL(train_steps=9999), is_fixed=True)
     assert ladder.lengths_within([*later, own], 1, 1, 100) == {"yours": 9999}
+
+
+def test_a_small_proven_gain_does_not_hide_a_large_one_that_a_trial_could_prove():
+    def row(low, high, verdict="cannot_tell", set_aside=False):
+        ends = {"gain": (low + high) / 2, "gain_low": low, "gain_high": high}
+        return ends | {"verdict": verdict, "set_aside": set_aside, "warnings": []}
+
+    rows = [row(3, 10, "better"), row(90, 99, set_aside=True), row(5, 60), row(50, 230)]
+    assert next_step.stronger(rows, rows[0]) is rows[3]
+    assert next_step.stronger(rows[:3], rows[0]) is None
+    advice = next_step.advice(Path("a"), "deploy", {"root_dir": "a/my run", "gain": 70})
+    assert advice.endswith("plan_trial --root_dir='a/my run' --gain=70 --output=a/trial")
 
 
 def test_every_rung_sees_past_a_dead_time():

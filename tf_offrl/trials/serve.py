@@ -151,9 +151,11 @@ class Policy:
         """Those of the caller's values that the policy or a limit reads, under their own names."""
         if unknown := set(inputs) - {"action_mask", "goal", "previous_reward", "previous_action"}:
             raise TypeError(f"act() takes no input called {min(unknown)}.")
-        if not hasattr(readings, "keys"):
-            if self._features:
+        if self._features and not hasattr(readings, "keys"):
+            if len(self._features) > 1:
                 raise TypeError(f"Give the readings by name: {self._serving['reads']}.")
+            readings = {self._features[0]["name"]: readings}
+        elif not hasattr(readings, "keys"):
             is_tuple = len(self.about["inputs"].get("observation", {"key": [0]})["key"]) > 0
             readings = dict(enumerate(readings)) if is_tuple else {"observation": readings}
         keys = {_loose(key): key for key in readings.keys()} | {str(k): k for k in readings.keys()}

@@ -86,7 +86,7 @@ def run(values: flags.FlagValues) -> None:
         if best["verdict"] != BETTER:
             step = page.TRIAL if is_promising(best) else page.KEEP
             plan = next_step.trial_plan(step, best["gain"], selection.data.whole, is_a_round=False)
-            command = next_step.plan_command(plan, **chosen)
+            command = next_step.plan_command(Path(best["root_dir"]), chosen | plan)
         shown = "" if step == page.KEEP else command
         page.write_page(report, selection, selection.entrants[0], step, command=shown)
         console.say(f"Saved {report}")

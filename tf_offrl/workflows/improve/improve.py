@@ -229,14 +229,17 @@ def _deliver(decision: Decision, folder: Folder, *, is_a_round: bool) -> dict[st
     else:
         folder.remove_export()
     step, selection = decision.next, decision.selection
-    plan = next_step.trial_plan(step, row["gain"], selection.data.whole, is_a_round=is_a_round)
+    rival = next_step.stronger(selection.rows, row) if step == DEPLOY else None
+    plan = {name: rival[name] for name in ("root_dir", "policy")} if rival else {}
+    gain = (rival or row)["gain"]
+    plan |= next_step.trial_plan(step, gain, selection.data.whole, is_a_round=is_a_round)
     page.write_page(
         folder.report,
         selection,
         decision.chosen,
         step,
         notes=decision.notes(),
-        advice=next_step.advice(step, plan),
+        advice=next_step.advice(folder.path, step, plan),
         command=next_step.command(folder.path, step, plan),
         logged_by="the trial's mix of both arms" if is_a_round else "the present controller",
     )
@@ -253,18 +256,21 @@ def _deliver(decision: Decision, folder: Folder, *, is_a_round: bool) -> dict[st
         "next": decision.next,
         "untried": decision.untried,
         "summary": summary,
-        "trial_plan": plan,
+        "trial_plan": plan
+        | ({"root_dir": os.path.relpath(plan["root_dir"], folder.path)} if rival else {}),
     }
 
 
 def _with_paths(folder: Folder) -> dict[str, Any]:
     """The record holds relative paths, so that the folder can be moved."""
     result = folder.result
-    result.setdefault("trial_plan", {"gain": abs(result["gain"]) or 1})  # Release 1.1.0 had none.
+    plan = result.setdefault("trial_plan", {"gain": abs(result["gain"]) or 1})  # New since 1.1.0.
+    if "root_dir" in plan:
+        plan["root_dir"] = os.path.normpath(folder.path / plan["root_dir"])
     return result | {
         "root_dir": os.path.normpath(folder.path / result["root_dir"]),
         "report": str(folder.report),
         "export": str(folder.export) if result["next"] == DEPLOY else None,
-        "advice": next_step.advice(result["next"], result["trial_plan"]),
-        "command": next_step.command(folder.path, result["next"], result["trial_plan"]),
+        "advice": next_step.advice(folder.path, result["next"], plan),
+        "command": next_step.command(folder.path, result["next"], plan),
     }

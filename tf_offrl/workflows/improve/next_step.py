@@ -1,6 +1,6 @@
 """The command that follows `improve`: an export, or a trial that suits the log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,9 @@ import numpy as np
 from tf_offrl.base import console, pictures
 from tf_offrl.data import holdout
 from tf_offrl.data.dataset import Dataset
+from tf_offrl.evaluation.off_policy.verdicts import BETTER
+from tf_offrl.runs.directory import Row
+from tf_offrl.workflows.improve.decision import is_promising
 from tf_offrl.workflows.selection.page import DEPLOY, KEEP
 from tf_offrl.workflows.trials import design
 from tf_offrl.workflows.trials.planning import EXPLORE
@@ -32,7 +35,19 @@ def trial_plan(step: str, gain: float, log: Dataset, *, is_a_round: bool) -> dic
     return plan
 
 
-def advice(step: str, plan: Mapping[str, Any]) -> str:
+def stronger(rows: Sequence[Row], proven: Row) -> Row | None:
+    """An unproven candidate that gains clearly more, as when only a limit is in doubt."""
+    unproven = (row for row in rows if row["verdict"] != BETTER and is_promising(row))
+    return next((row for row in unproven if row["gain_low"] > proven["gain_high"]), None)
+
+
+def advice(root_dir: Path, step: str, plan: Mapping[str, Any]) -> str:
+    """`plan` has a `root_dir` if the trial is not of the folder's own policy."""
+    if "root_dir" in plan:
+        return (
+            "Export it for your control program. Another candidate may gain far more, but is "
+            f"unproven. To try that one: {plan_command(root_dir, plan)}"
+        )
     if step == DEPLOY:
         return "Export it for your control program. To confirm the gain first, run plan_trial."
     text = "Plan a trial, with --gain as the least gain that is worth having."
@@ -52,13 +67,15 @@ def command(root_dir: Path, step: str, plan: Mapping[str, Any]) -> str:
         return console.command_line(
             "export_policy", root_dir=root_dir, format="onnx", output=output
         )
-    return plan_command(plan, root_dir)
+    return plan_command(root_dir, plan)
 
 
-def plan_command(plan: Mapping[str, Any], root_dir: str | Path, **chosen: Any) -> str:
-    flags = chosen | {name: ",".join(map(str, np.ravel(value))) for name, value in plan.items()}
-    output = pictures.free_path(Path(root_dir, "trial"))
-    return console.command_line("plan_trial", root_dir=root_dir, **flags, output=output)
+def plan_command(folder: Path, plan: Mapping[str, Any]) -> str:
+    flags = {name: ",".join(map(str, np.ravel(value))) for name, value in plan.items()}
+    flags = (
+        {"root_dir": str(folder)} | flags | {"output": str(pictures.free_path(folder / "trial"))}
+    )
+    return console.command_line("plan_trial", **flags)
 
 
 def _rounded(value: float) -> float:

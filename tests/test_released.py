@@ -38,9 +38,11 @@ def promised(kind):
     return [(release, name) for release, names in RELEASES.items() for name in names[kind]]
 
 
-def test_this_release_has_its_names_stored():
+def test_each_name_is_stored_with_a_release_or_announced_for_the_next():
     assert rl.__version__ in RELEASES
-    assert {f"tf_offrl.{name}" for name in rl.__all__} <= {name for _, name in promised("python")}
+    new = {f"tf_offrl.{name}" for name in rl.__all__} - {name for _, name in promised("python")}
+    unreleased = (PROJECT / "CHANGELOG.md").read_text().partition(f"## {rl.__version__}")[0]
+    assert not [name for name in new if name.removeprefix("tf_offrl.") not in unreleased]
 
 
 @pytest.mark.parametrize(("release", "name"), promised("python"))
@@ -98,7 +100,7 @@ def test_every_released_agent_has_a_stored_run():
     stored = {
         json.loads((RUNS / n / "config.json").read_text())["Experiment"]["agent"] for n in STORED
     }
-    assert set(AGENT_MODULES) <= stored
+    assert set(AGENT_MODULES) & {name for _, name in promised("gin")} <= stored
 
 
 def released_dataset(name):

@@ -154,9 +154,17 @@ CASES = {
     ),
     "mopo": (tiny(rl.MOPO, **_MODELS), _MANY_EPISODES, ["best_dynamics dynamics record", _SAC]),
     "svg": (
-        tiny(rl.SVG, twin_steps=3, twin_batch_size=8, horizon=3, frame_stack=2, stack_actions=True),
+        tiny(
+            rl.SVG,
+            twin_steps=3,
+            twin_batch_size=8,
+            horizon=3,
+            max_gradient_ratio=None,
+            frame_stack=2,
+            stack_actions=True,
+        ),
         {"lengths": (4, 2, 3) * 4},
-        ["prices twin", "actors"],
+        ["twin", "actors"],
     ),
     "fqf": (
         tiny(rl.FQF, **_QUANTILES, prioritized_replay=True),

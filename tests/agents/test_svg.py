@@ -5,7 +5,7 @@ import tensorflow as tf
 import tf_offrl as rl
 from benchmarks.testbed import gains, plants
 from tests.support import close
-from tf_offrl.agents.svg.through_time import unrolled
+from tf_offrl.agents.svg.through_time import _outliers_clipped, unrolled
 
 
 def test_the_way_back_gives_the_ordinary_gradient():
@@ -32,6 +32,13 @@ def test_the_way_back_gives_the_ordinary_gradient():
         *(tape.gradient(x, [first, kernel]) for x in (ours, plain)), strict=True
     ):
         close(found, expected)
+
+
+def test_one_exploding_gradient_is_clipped_and_the_rest_are_left():
+    gradients = np.ones((2, 1, 10, 1), "f4")
+    gradients[0, 0, 0] = 1e6
+    clipped = _outliers_clipped(tf.constant(gradients), 4.0).numpy().ravel()
+    assert 4 < clipped[0] < 9 and (clipped[1:] == 1).all()
 
 
 def trained(kind, tmp_path, settings, **options):

@@ -185,7 +185,9 @@ class SVGAgent(Agent):
 
         luck = tuple(tf.transpose(each, (1, 0, 2, 3, 4)) for each in (noise, logged))
         widths = [width, self.task.actions.size, size, 1]
-        trace = unrolled(step, first, luck, weights, sum(widths[1:]))
+        trace = unrolled(
+            step, first, luck, weights, sum(widths[1:]), self.settings.max_gradient_ratio
+        )
         return Replay(*tf.split(tf.transpose(trace, (1, 0, 2, 3, 4)), widths, axis=-1))
 
     def _relaxed(self, clone: tf.Tensor, correction: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

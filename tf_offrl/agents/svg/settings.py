@@ -36,6 +36,11 @@ class SVG(AgentSettings):
     )
     range_penalty: float = setting(10.0, "Weight of leaving the logged range.", at_least=0)
     limit_penalty: float = setting(30.0, "Weight of coming near a Limits.never.", at_least=0)
+    max_gradient_ratio: float | None = setting(
+        4.0,
+        "Clips a stretch's gradient to this multiple of the usual one on its device.",
+        at_least=1,
+    )
     actor_layers: tuple[int, ...] = fields.layers(64, 64)
     actor_learning_rate: fields.Rate = fields.learning_rate(5e-3)
     actor_optimizer: fields.OptimizerChoice = fields.network_optimizer()

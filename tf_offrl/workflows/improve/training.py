@@ -26,6 +26,7 @@ from tf_offrl.workflows.train.offline import run_offline
 
 _USUAL_CLONE_RATE = 1000  # Updates a second, until the clone has shown its own.
 _LEAST_SECONDS = 45  # However late it is, something must be tried.
+_LEAST_SHARE = 0.25
 _GRACE_SHARE = 0.1  # Of the whole time. The lengths are estimates, so runs may end a little late.
 
 
@@ -71,11 +72,12 @@ class Trainer:
             self._folder.note(ended=ended | {stage: minutes})
 
     def runs(self, rung: Rung) -> list[Run]:
-        """There are none unless all of them have a checkpoint."""
+        """There are none if one was cut short before it could learn. The rung is then untried."""
         paths = [self._folder.candidates / self._name(rung, share) for share in self._holdouts]
         if not all(RunDirectory(path).has_checkpoints for path in paths):
             return []
-        return [Run(path, trust_env_code=self._shared.trust_env_code) for path in paths]
+        runs = [Run(path, trust_env_code=self._shared.trust_env_code) for path in paths]
+        return runs if rung.is_clone or all(map(_has_learned, runs)) else []
 
     def _clone_rate(self) -> float:
         paths = self._folder.candidates.glob("0_clone/*/metrics.jsonl")
@@ -156,7 +158,7 @@ class Trainer:
             finally:
                 is_over = True
         for job in jobs:
-            if failure := failures.get(job, "it ran out of time, and is judged as far as it came"):
+            if failure := failures.get(job, "it ran out of time"):
                 console.warn(f"{job.name}: {failure}")
 
     def _here(self, experiment: Experiment, deadline: float | None) -> None:
@@ -168,6 +170,12 @@ class Trainer:
         except (InputError, TrainingError) as error:
             console.warn(f"{experiment.root_dir}: {error}")
         return None
+
+
+def _has_learned(run: Run) -> bool:
+    agent = run.experiment.agent
+    start = getattr(agent, "twin_steps", 0)
+    return run.steps[-1] >= start + _LEAST_SHARE * (agent.train_steps - start)
 
 
 def _has_finished(job: Job) -> bool:

@@ -1,6 +1,6 @@
 """What `improve` finds and proves on the plants, beside the truth.
 
-Usage: python -m benchmarks.testbed.gains run FOLDER [PLANT ...] [--seeds 11 12 13]
+Usage: python -m benchmarks.testbed.gains run FOLDER [PLANT ...] [--seeds 21 22 23]
        python -m benchmarks.testbed.gains print
 
 `run` adds a line for each log to benchmarks/plants.jsonl. It tells `improve` only the columns and
@@ -147,7 +147,7 @@ def main() -> None:
     parser.add_argument("action", choices=("run", "print"))
     parser.add_argument("folder", nargs="?", type=Path, default=Path("runs/plants"))
     parser.add_argument("plants", nargs="*", default=list(PLANTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23])
     parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args()
     for name in options.plants if options.action == "run" else ():

@@ -1,6 +1,6 @@
 """Whether `improve`'s answer keeps its limits in the true system, and how much it still gains.
 
-Usage: python -m benchmarks.testbed.limits FOLDER [CASE ...] [--seeds 11 12 13] [--unlimited]
+Usage: python -m benchmarks.testbed.limits FOLDER [CASE ...] [--seeds 21 22 23] [--unlimited]
 
 The best gain within the limits is that of any of `improve`'s candidates, or of a family of rules
 that is searched in the simulator.
@@ -121,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23])
     parser.add_argument("--unlimited", action="store_true", help="Leave the limits out of improve.")
     options = parser.parse_args()
     for name, seed in itertools.product(options.cases, options.seeds):

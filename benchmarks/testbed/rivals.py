@@ -1,6 +1,6 @@
 """What other agents gain on the plants: quick presets that are not on the ladder, and d3rlpy's.
 
-Usage: python -m benchmarks.testbed.rivals FOLDER AGENT PLANT [PLANT ...] [--seed 11]
+Usage: python -m benchmarks.testbed.rivals FOLDER AGENT PLANT [PLANT ...] [--seed 21]
 
 AGENT is a gin file, or `d3rlpy` for its TD3+BC at its default settings, with its usual scalers.
 That needs d3rlpy, and no TensorFlow. FOLDER keeps the logs, as for `gains`.
@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("agent")
     parser.add_argument("plants", nargs="+")
-    parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--seed", type=int, default=21)
     options = parser.parse_args()
     for name in options.plants:
         kind = (outside.OUTSIDE | plants.OWN)[name]

@@ -121,10 +121,15 @@ def decide(
             or max(free, default=0) < _CLOSE_RIVAL * best["gain"]
         )
         return Decision(DEPLOY, chosen, best, selection, untried, is_settled)
-    for entrant, row in rows.items():
-        is_new = rival or not rung_of[entrant].is_clone
-        if is_new and entrant.run not in seen_by and is_promising(row):
-            return Decision(TRIAL, entrant, row, selection, untried)
+    promising = [
+        each
+        for each, row in rows.items()
+        if (rival or not rung_of[each].is_clone) and each.run not in seen_by and is_promising(row)
+    ]
+    if promising:
+        # The low end alone would favour a tiny change, which only a huge trial could show.
+        chosen = max(promising, key=lambda each: rows[each]["gain"] + rows[each]["gain_low"])
+        return Decision(TRIAL, chosen, rows[chosen], selection, untried)
     if rival:
         even = dict.fromkeys(("gain", "gain_low", "gain_high"), 0.0) | {"verdict": CANNOT_TELL}
         return Decision(KEEP, rival, rival.name | even, selection, untried)

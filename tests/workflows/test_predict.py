@@ -142,6 +142,15 @@ def test_a_history_holds_the_logged_actions_and_starts_again_with_each_episode()
     close(found[dataset.starts + 1], user_policy.step([seconds], state, KEY)[0])
 
 
+def test_a_long_episode_keeps_its_history_from_one_compiled_loop_to_the_next():
+    dataset = toy_dataset(lengths=(700, 3))
+    setup = set_up(rl.BC(**TINY, frame_stack=3), dataset)
+    user_policy = UserPolicy(setup.agent, setup.task)
+    found = shadow(Guarded(user_policy), dataset, 0, jit_compile=True)["action"]
+    policy = LoadedPolicy(user_policy)
+    close(found[:700], [policy(observation) for observation in dataset.observations[:700]])
+
+
 def test_a_row_with_no_time_is_acted_on_in_its_place(plant):
     log = month(1)
     log.assign(time=log.time.mask(log.index.isin([5, 6, 40]))).to_csv("new.csv", index=False)

@@ -85,10 +85,11 @@ def test_selection(name, cli, as_on_a_gpu):
     )
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_replicas_read_images_on_their_own_device_even_without_xla(streamed):
+@pytest.mark.parametrize(("streamed", "in_a_dict"), [(False, False), (True, False), (False, True)])
+def test_replicas_read_images_on_their_own_device_even_without_xla(streamed, in_a_dict):
     images = np.zeros((9, 8, 8), np.uint8)
-    dataset = rl.Dataset.from_arrays(images, np.arange(9) % 2, np.zeros(9))
+    seen = {"camera": images, "arm": np.arange(18.0).reshape(9, 2)} if in_a_dict else images
+    dataset = rl.Dataset.from_arrays(seen, np.arange(9) % 2, np.zeros(9))
     strategy = strategies.make_strategy("mirrored", jit_compile=False)
     setup = set_up(tiny(rl.BC), dataset, strategy=strategy, jit_compile=False, streamed=streamed)
     assert not without_gpu_kernels(setup.learner.current().steps[0])

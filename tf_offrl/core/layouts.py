@@ -114,6 +114,15 @@ class ObservationLayout:
         return any(part.image for part in self.parts)
 
     @property
+    def is_packed(self) -> bool:
+        """Whether its rows mix pixels with other numbers, and so are stored as raw bytes."""
+        return self.has_images and not self.is_image
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(part.size * (1 if part.image else 4) for part in self.parts)
+
+    @property
     def pixels(self) -> np.ndarray:
         """Which columns of the flat vector belong to images."""
         return np.repeat([part.image for part in self.parts], [part.size for part in self.parts])

@@ -1,6 +1,7 @@
 """Conversions between the user's units and the agent's, in tensors."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,6 +34,27 @@ def split_observation(layout: ObservationLayout, flat: tf.Tensor) -> list[tf.Ten
         part.channels_last(block, tf) if part.image else block
         for part, block in zip(layout.parts, blocks, strict=True)
     ]
+
+
+def unpacked(layout: ObservationLayout, stored: tf.Tensor) -> tf.Tensor:
+    """Flat observations from their stored rows, which `data.packed` describes."""
+    if not layout.is_packed:
+        return stored
+    n_numbers = int((~layout.pixels).sum())
+    pixels = tf.cast(stored[..., 4 * n_numbers :], tf.float32)
+    if not n_numbers:
+        return pixels
+    shape = tf.concat([tf.shape(stored)[:-1], [n_numbers, 4]], axis=0)
+    words = tf.reshape(stored[..., : 4 * n_numbers], shape)
+    sources, used, blocks = (
+        {False: tf.bitcast(words, tf.float32), True: pixels},
+        Counter[bool](),
+        [],
+    )
+    for part in layout.parts:
+        blocks.append(sources[part.image][..., used[part.image] : used[part.image] + part.size])
+        used[part.image] += part.size
+    return tf.concat(blocks, axis=-1)
 
 
 def observation_to_agent(task: Task, flat: tf.Tensor) -> tf.Tensor:

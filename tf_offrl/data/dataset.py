@@ -12,7 +12,7 @@ from gymnasium import spaces
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.limits import Outcome
-from tf_offrl.data import arrays, cache
+from tf_offrl.data import arrays, cache, packed
 from tf_offrl.data.columns import Reading, Request, TableColumns
 
 MASKS = ("action_mask", "next_action_mask")
@@ -37,7 +37,8 @@ class Dataset:
 
     `extras` holds further columns, with a row for each step: `propensity`, and the boolean
     `action_mask` and `next_action_mask`, whose columns follow `action_layout.values`.
-    `times` holds a table's time column, as numbers or as datetime64.
+    `times` holds a table's time column, as numbers or as datetime64. Where a Dict has images,
+    `observations` keeps each pixel in a byte, and gives float32 arrays when it is indexed.
     """
 
     observations: np.ndarray
@@ -190,14 +191,16 @@ class Dataset:
         returns = self.returns[kept]
         for index in np.flatnonzero(lengths < self.lengths[kept]):
             returns[index] = self.rewards[firsts[index] :][: lengths[index]].sum(dtype=float)
-        row_bytes = self.observations[0].nbytes + self.actions[0].nbytes + 4
+        layout = self.observation_layout
+        row_bytes = layout.row_bytes + self.actions[0].nbytes + 4
         on_disk = self.on_disk and cache.needs_disk(n_steps * row_bytes, f"{n_steps:,} steps")
         steps = (firsts, lengths, on_disk)
         frames = (firsts + kept, lengths + 1, on_disk)
+        observations = _joined(packed.stored(self.observations, layout), *frames)
         rows = None if self.times is None else _joined(np.arange(self.n_transitions), *steps)
         return dataclasses.replace(
             self,
-            observations=_joined(self.observations, *frames),
+            observations=packed.readable(observations, layout),
             actions=_joined(self.actions, *steps),
             rewards=_joined(self.rewards, *steps),
             lengths=lengths,

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core.devices import compiled
 from tf_offrl.core.task import Task
-from tf_offrl.data import arrays
+from tf_offrl.data import arrays, packed
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.sampling.priorities import PriorityTree
 from tf_offrl.sampling.store import (
@@ -41,9 +41,9 @@ class ReplayBuffer(Store):
         # An episode has one more observation than it has steps.
         frame_capacity = n_frames + room + min(room, max(room // 16, 1024)) + 2 * _SPARE_FRAMES
         layout, actions = task.observations, task.actions
-        row_bytes = layout.size * np.dtype(layout.dtype).itemsize + 4 * actions.size + 16
+        row_bytes = layout.row_bytes + 4 * actions.size + 16
         require_memory(frame_capacity * row_bytes, "The replay buffer", "Lower Online.buffer_size.")
-        observations = arrays.aligned_zeros((frame_capacity, *layout.shape), layout.dtype)
+        observations = packed.stored(packed.zeros(frame_capacity, layout), layout)
         columns = {
             "action": arrays.aligned_zeros((capacity,), np.int32)
             if actions.discrete
@@ -56,7 +56,7 @@ class ReplayBuffer(Store):
         # Positions counted since the start, where the device holds them modulo the ring.
         self._positions = np.zeros(capacity, np.int64)
         if dataset:
-            observations[:n_frames] = dataset.observations
+            observations[:n_frames] = packed.stored(dataset.observations, layout)
             for name, column in transition_columns(dataset).items():
                 columns[name][:n_rows] = column
             self._positions[:n_rows] = columns["position"][:n_rows]
@@ -103,7 +103,7 @@ class ReplayBuffer(Store):
         ]
         self._write(
             np.array(numbers, np.int32),
-            np.stack([observation, next_observation]),
+            packed.stored(np.stack([observation, next_observation]), self.task.observations),
             np.asarray(action, np.int32 if self.task.actions.discrete else np.float32),
             np.array(reward, np.float32),
         )
@@ -139,7 +139,10 @@ class ReplayBuffer(Store):
         return {f"replay/{name}": value for name, value in values.items()}
 
     def restore(self, values: Mapping[str, np.ndarray]) -> None:
-        for name, variable in {**self.columns, "observations": self.observations}.items():
+        # Up to 1.1.0, a Dict's pixels were saved as floats.
+        frames = packed.stored(values["replay/observations"], self.task.observations)
+        self.observations[: len(frames)].assign(frames)
+        for name, variable in self.columns.items():
             filled = values[f"replay/{name}"].view(variable.dtype.as_numpy_dtype)
             variable[: len(filled)].assign(filled)
         self._n_dropped, self._n_rows, self._n_frames = values["replay/counts"].tolist()
@@ -157,8 +160,9 @@ def saved_episodes(snapshot: Mapping[str, np.ndarray], task: Task) -> Dataset:
     lasts = np.flatnonzero(ends != CONTINUES)
     lengths = np.diff(lasts, prepend=-1)
     frames = np.insert(positions, lasts + 1, positions[lasts] + 1)
+    table = packed.stored(snapshot["observations"], task.observations)
     return Dataset(
-        observations=snapshot["observations"].take(frames, axis=0, mode="wrap"),
+        observations=packed.readable(table.take(frames, axis=0, mode="wrap"), task.observations),
         actions=actions,
         rewards=rewards,
         lengths=lengths,

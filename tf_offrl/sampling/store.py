@@ -13,7 +13,7 @@ from tf_offrl.core.agent_checks import DATA
 from tf_offrl.core.history import History
 from tf_offrl.core.random import Key
 from tf_offrl.core.task import Task
-from tf_offrl.data import arrays, cache
+from tf_offrl.data import arrays, cache, packed
 from tf_offrl.data.dataset import Dataset
 
 CONTINUES, TRUNCATED, TERMINATED = 0, 1, 2
@@ -74,7 +74,7 @@ class Store:
         self.task = task
         self.capacity = len(columns["reward"])
         self.observation_capacity = len(observations)
-        self.observations = device_variable(observations)
+        self.observations = device_variable(packed.stored(observations, task.observations))
         self.columns = {name: device_variable(column) for name, column in columns.items()}
 
     @classmethod
@@ -94,7 +94,8 @@ class Store:
         return take(self.columns[name], rows % self.capacity)
 
     def observation(self, positions: tf.Tensor) -> tf.Tensor:
-        return take(self.observations, positions % self.observation_capacity)
+        stored = take(self.observations, positions % self.observation_capacity)
+        return units.unpacked(self.task.observations, stored)
 
     def seen(
         self,

@@ -72,7 +72,7 @@ def read(folder: Path, request: Request) -> Table:
         stored = minari_storage.arrow_episodes(folder, layout, paths, n_episodes, storage, choose)
     width = math.prod(declared.shape) if declared else 1
     require_within_limits(n_rows := n_steps + n_episodes, width, title)
-    n_bytes = n_rows * (layout.size * np.dtype(layout.dtype).itemsize + 8 * width + 10)
+    n_bytes = n_rows * (layout.row_bytes + 8 * width + 10)
     on_disk = cache.needs_disk(n_bytes, f"{folder}: {n_rows:,} rows", request.streaming)
     episodes = _usable(stored, layout, width, n_steps, request, title, warnings)
     arrays, locate = _as_rows(episodes, layout, declared, own, n_rows, on_disk)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.layouts import ObservationLayout
-from tf_offrl.data import arrays, cache
+from tf_offrl.data import arrays, cache, packed
 from tf_offrl.data.reading.log import Log
 from tf_offrl.data.reading.observations import Flatten
 
@@ -51,7 +51,7 @@ class Episodes:
             if isinstance(now[0].values, np.ndarray) and not layout.parts[0].categories:
                 return arrays.aligned(now[0].values, layout.dtype)  # It needs no copy.
         offsets, later = np.cumsum(sizes) - sizes, log.parts.get("next_observation", [])
-        table = cache.zeros((int(sizes.sum()), *layout.shape), layout.dtype, on_disk)
+        table = packed.zeros(int(sizes.sum()), layout, on_disk)
         for block in arrays.blocks(len(log), layout.size):
             rows = np.arange(block.start, block.stop)
             episodes = np.searchsorted(self._lasts, rows)
@@ -71,6 +71,6 @@ class Episodes:
 def keep_on_disk(log: Log, layout: ObservationLayout) -> bool:
     """Refuses data that fits neither in memory nor in the cache."""
     width = sum(series.width for series in log.parts["action"])
-    row_bytes = layout.size * np.dtype(layout.dtype).itemsize + 4 * width + 10
+    row_bytes = layout.row_bytes + 4 * width + 10
     what = f"{log.title}: {len(log):,} rows"
     return cache.needs_disk(len(log) * row_bytes, what, log.request.streaming)

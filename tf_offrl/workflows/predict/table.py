@@ -50,7 +50,7 @@ def numbers_of(dataset: Dataset) -> np.ndarray:
     layout, rows = dataset.observation_layout, step_rows(dataset)
     if layout.is_image:
         return np.zeros((len(rows), 0), np.float32)
-    return dataset.observations[np.ix_(rows, ~layout.pixels)]
+    return dataset.observations[:, ~layout.pixels][rows]
 
 
 def write(table: pa.Table, path: Path) -> None:

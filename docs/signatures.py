@@ -17,8 +17,8 @@ PAGE, HEADING = Path(__file__).parent / "api.md", "## Signatures\n"
 INTRODUCTION = """
 These are generated from the source by `python docs/signatures.py`. A class that lists fields takes
 them as arguments, along with those of its base. A built-in agent takes its settings in the same
-way, by keyword. A network's `call` runs when you call the network. `LoadedPolicy` and
-`SquashedGaussian` are only ever returned, and cannot be imported from these modules.
+way, by keyword. A network's `call` runs when you call the network. `SquashedGaussian` is
+only ever returned, and cannot be imported from these modules.
 
 <!-- fmt: off -->
 """
@@ -59,7 +59,6 @@ INTERNAL = {
     "Windows": "reward bootstrap next_observation returns_to_go step_numbers",
 }
 UNEXPORTED = {
-    "tf_offrl": ["tf_offrl.evaluation.numpy_policy.LoadedPolicy"],
     "tf_offrl.custom": ["tf_offrl.ops.gaussians.SquashedGaussian"],
 }
 WIDTH, INDENT = 100, "    "

@@ -19,6 +19,7 @@ _HOMES = {
     "InputError": "tf_offrl.base.errors",
     "Judging": "tf_offrl.evaluation.off_policy.settings",
     "Limits": "tf_offrl.core.limits",
+    "LoadedPolicy": "tf_offrl.evaluation.numpy_policy",
     "Online": "tf_offrl.config.experiment",
     "Run": "tf_offrl.runs.run",
     "TableColumns": "tf_offrl.data.columns",

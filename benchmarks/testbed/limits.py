@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,8 +38,8 @@ def _best_offers(price: float, seen: Columns) -> Columns:
     return {"offer": (worth[:, None] * np.sqrt(costs) - price * costs).argmax(axis=1)}
 
 
-def _family(rule: object, *grids: Sequence[float]) -> list[plants.Controller]:
-    return [functools.partial(rule, *each) for each in itertools.product(*grids)]  # type: ignore[arg-type]
+def _family(rule: Callable[..., Columns], *grids: Sequence[float]) -> list[plants.Controller]:
+    return [functools.partial(rule, *each) for each in itertools.product(*grids)]
 
 
 @dataclasses.dataclass(frozen=True)

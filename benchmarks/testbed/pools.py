@@ -18,7 +18,7 @@ from tf_offrl.base import files
 from tf_offrl.config import gin_reader
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
 from tf_offrl.runs.run import Run
-from tf_offrl.workflows.selection import entrants, judged_data
+from tf_offrl.workflows.selection import entries, judged_data
 from tf_offrl.workflows.selection.ranking import Selection
 
 
@@ -56,17 +56,17 @@ def main() -> None:
         offered = [
             each
             for run in options.runs
-            for each in entrants.of_run(run, "all")
+            for each in entries.of_run(run, "all")
             if each.name["step"] in steps[run]
         ]
         found = Selection(offered, judged_data.for_runs(options.runs, task.dataset), fqe, judging)
     seconds = time.process_time() - began
     known = {str(run.root_dir): true_returns(task, run, steps[run]) for run in options.runs}
     truths = [known[row["root_dir"]][row["step"]] for row in found.rows]
-    for entrant, row, truth in zip(found.entrants, found.rows, truths, strict=True):
+    for entry, row, truth in zip(found.entries, found.rows, truths, strict=True):
         kinds = [warning.partition(":")[0] for warning in row["warnings"]]
         print(
-            f"{entrant.label}: estimate {row['estimate']:.4g}, true {truth:.4g}",
+            f"{entry.label}: estimate {row['estimate']:.4g}, true {truth:.4g}",
             row["verdict"],
             *kinds,
         )

@@ -20,7 +20,7 @@ from tf_offrl.data import arrays
 from tf_offrl.data.statistics import describe_task
 from tf_offrl.evaluation.numpy_policy import CompiledPolicy
 from tf_offrl.evaluation.off_policy.candidates import AgentCandidate
-from tf_offrl.evaluation.off_policy.view import View
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
 from tf_offrl.export.probes import probe_observations
 from tf_offrl.sampling.derived import stacks_at
 from tf_offrl.sampling.store import Store
@@ -58,6 +58,8 @@ def test_training_acting_and_derived_columns_see_the_same_stack(kind, history):
 def test_every_agent_takes_a_history(name):
     settings, dataset, _ = case(name)
     setup = set_up(dataclasses.replace(settings, frame_stack=2, stack_actions=True), dataset)
+    for variable in setup.agent.twin.behavior.trainable_variables if name == "svg" else ():
+        variable.assign_add(tf.ones_like(variable) / 10)  # Its clone starts at exactly 0.
     policy, parts = UserPolicy(setup.agent, setup.task), probe_observations(setup.task, 2)
     action, state = policy.step(parts, policy.policy.initial_state(2), KEY)
     assert len(action) == 2 and np.any(state["past_actions"])
@@ -69,14 +71,14 @@ def test_selection_sees_the_stack_and_the_mask_that_each_policy_acts_on():
         set_up(tiny(rl.BC, **chosen), dataset)
         for chosen in ({}, {"frame_stack": 2, "stack_actions": True}, {"frame_stack": 3})
     ]
-    view = View(dataset, History(3, True), 2, seed=0)
+    eval_set = EvalSet(dataset, History(3, True), 2, seed=0)
     for setup in setups:
         policy, batch = UserPolicy(setup.agent, setup.task), next(setup.learner._in_order())
         expected, _ = policy.on_stacks.act(
             batch.observation, {}, KEY, action_mask=batch.action_mask
         )
-        (candidate := AgentCandidate("", policy)).join(view)
-        close(candidate.actions_at(view.positions), expected)
+        (candidate := AgentCandidate("", policy)).join(eval_set)
+        close(candidate.actions_at(eval_set.positions), expected)
 
 
 def test_a_random_shift_moves_whole_images_and_repeats_their_edges():

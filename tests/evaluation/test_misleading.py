@@ -7,7 +7,7 @@ import tf_offrl as rl
 from benchmarks.testbed import misleading
 from tf_offrl.core.history import History
 from tf_offrl.evaluation.off_policy import periods
-from tf_offrl.evaluation.off_policy.view import View
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
 
 RNG = np.random.default_rng
 
@@ -21,9 +21,9 @@ def test_a_price_beyond_the_log_is_not_valued_as_the_highest_logged():
 
 def test_a_judged_log_is_not_clipped_to_a_runs_bounds():
     log = rl.load_dataset({"obs": [1, 2, 3], "action": [0.5, 30.5, 9]}, action_high=10)
-    view = View(log, History(), 2, seed=0)
-    layout = view.task.actions
-    assert (layout.centre + layout.half_width * view.actions).ravel().tolist() == [0.5, 30.5]
+    eval_set = EvalSet(log, History(), 2, seed=0)
+    layout = eval_set.task.actions
+    assert (layout.centre + layout.half_width * eval_set.actions).ravel().tolist() == [0.5, 30.5]
 
 
 @pytest.mark.learning

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from tf_offrl.plots.panels import panels
+
 INSPECT = ["inspect_data", "--dataset=log.csv"]
 
 
@@ -31,3 +33,10 @@ def test_a_run_draws_beside_someone_elses_picture(cli, copy):
     Path("run/curves.png").write_text("mine")
     assert "run/curves-2.png" in cli(*copy).err
     assert Path("run/curves.png").read_text() == "mine"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_name_that_no_font_has_gives_no_warning():
+    with panels(Path("a.png"), 1) as (panel,):
+        panel.set_title("温度 तापमान")
+    assert Path("a.png").stat().st_size > 1000

@@ -9,8 +9,8 @@ import tf_offrl as rl
 from tests.tiny_agents import tiny
 from tf_offrl.core import units
 from tf_offrl.core.history import History
-from tf_offrl.evaluation.off_policy.view import View
-from tf_offrl.workflows.selection import entrants, judged_data
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
+from tf_offrl.workflows.selection import entries, judged_data
 
 HASTY = ("--gin_bindings=Judging.effort=0.01", "--gin_bindings=Judging.model_layers=(8,)")
 ODD_NAME = "<b>warm</b> & $wet$"
@@ -74,16 +74,16 @@ def test_which_rows_are_judged_and_who_has_seen_them():
 def test_runs_with_their_columns_in_another_order_are_aligned_and_others_refused():
     write_log("log.csv")
     log = trained("first").load_dataset()
-    view = View(log, History(2, True), 2, seed=0)
+    eval_set = EvalSet(log, History(2, True), 2, seed=0)
     agent = tiny(rl.BC, train_steps=1, frame_stack=2, stack_actions=True)
     swapped = trained("swapped", ("b", ODD_NAME), ("y", "x"), agent, action_low=-5)
-    candidate = entrants.of_anything(policy := swapped.policy()).candidate
-    candidate.join(view)
+    candidate = entries.of_anything(policy := swapped.policy()).candidate
+    candidate.join(eval_set)
     found = units.action_to_user(log.action_layout, candidate.actions_at(np.array([0])))
     expected = policy(log.observations[0, ::-1])[::-1].clip(log.action_layout.low)
     np.testing.assert_allclose(found[0], expected, atol=1e-5)
     with pytest.raises(rl.InputError, match=r"chooses \['x'\].*Judge it on its own"):
-        entrants.of_anything(trained("other", action="x")).candidate.join(view)
+        entries.of_anything(trained("other", action="x")).candidate.join(eval_set)
 
 
 def test_a_checkpoint_whose_critic_had_run_away_is_known():
@@ -91,7 +91,7 @@ def test_a_checkpoint_whose_critic_had_run_away_is_known():
     run = trained("run", agent=tiny(rl.TD3BC, train_steps=2), save_freq=1)
     rows = [row | {"q_mean": 1e6 * (row["step"] == 2)} for row in run.metrics]
     Path("run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    assert [each.candidate.diverged for each in entrants.of_run(run, "all")] == [False, True]
+    assert [each.candidate.diverged for each in entries.of_run(run, "all")] == [False, True]
 
 
 def test_a_run_starts_from_another_in_its_units(cli):

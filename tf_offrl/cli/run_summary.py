@@ -13,7 +13,9 @@ def summarize(run: "Run") -> None:
     step = run.steps[-1]
     rows = [row for row in run.evaluations if row["step"] == step]
     curves = pictures.free_path(run.root_dir / "curves.png")
-    lines = [f"\nFinished at step {step:,}." + (f" Curves are in {curves}" * curves.exists())]
+    lines = [
+        f"\nFinished at step {step:,}." + (f" Curves are in {curves}" if curves.exists() else "")
+    ]
     width = max([len("the data"), *(len(row["policy"]) for row in rows)])
     if data := run.info.dataset:
         lines.append(f"  {'the data':<{width}}  return {console.rounded(data.return_mean):>9}")

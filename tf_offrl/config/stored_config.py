@@ -25,7 +25,7 @@ def to_gin(experiment: Experiment) -> str:
     modules += [
         m for m in keras_objects.foreign_modules(experiment.agent.templates()) if m != "__main__"
     ]
-    lines = [*(f"import {name}" for name in modules), *[""] * bool(modules)]
+    lines = [*(f"import {name}" for name in modules), *([""] if modules else [])]
     sections = experiment.sections()
     for name, values in experiment.plain_values().items():
         for field in dataclasses.fields(sections[name]):
@@ -86,7 +86,7 @@ def unreachable_classes(experiment: Experiment) -> list[str]:
     is_unreachable = agent.__module__ == "__main__" or "<locals>" in agent.__qualname__
     templates = experiment.agent.templates().values()
     layers = [e["class_name"] for t in templates for m, e in t.foreign_classes() if m == "__main__"]
-    return [*[agent.__name__] * is_unreachable, *dict.fromkeys(layers)]
+    return [*([agent.__name__] if is_unreachable else []), *dict.fromkeys(layers)]
 
 
 def _agent_class(name: str, stored: dict[str, Any], root_dir: Path, trusted: bool) -> Any:

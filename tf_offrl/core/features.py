@@ -87,7 +87,7 @@ class Encoding:
     def of_names(cls, names: Sequence[str]) -> "Encoding":
         """For runs and datasets that stored only a name for each number."""
         widths = collections.Counter(re.sub(r"\[\d+\]$", "", name) for name in names)
-        features = tuple(Feature(name, (n,) * (n > 1)) for name, n in widths.items())
+        features = tuple(Feature(name, ((n,) if n > 1 else ())) for name, n in widths.items())
         whole = cls(features)
         return whole if whole.names == tuple(names) else cls(tuple(map(Feature, names)))
 
@@ -146,7 +146,7 @@ class Encoding:
         if lacking := [f.name for f, key in pairs if key is None and f.name not in fills]:
             raise InputError(
                 f"The observation lacks the columns {lacking[:20]}"
-                + f", and the policy does not know {unknown[:20]}" * bool(unknown)
+                + (f", and the policy does not know {unknown[:20]}" if unknown else "")
                 + "."
             )
         if unknown and self.others is not None:

@@ -57,9 +57,9 @@ class History:
         parts = []
         for part in layout.parts:
             *outer, depth = part.image_shape if part.image else (part.size,)
-            path = part.path or ("image",) * self.actions
+            path = part.path or (("image",) if self.actions else ())
             parts.append(Part(path, (*outer, depth * self.frames), image=part.image))
-        parts += [Part(("past_actions",), (n_past,))] * self.actions
+        parts += [Part(("past_actions",), (n_past,))] if self.actions else []
         seen = ObservationLayout(tuple(parts), layout.is_image and not self.actions)
         return dataclasses.replace(task, observations=seen, observation_statistics=None)
 

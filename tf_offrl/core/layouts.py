@@ -196,7 +196,7 @@ class ObservationLayout:
     def describe(self) -> str:
         def one(part: Part) -> str:
             kind = f"discrete {part.categories}" if part.categories else f"shape {part.shape}"
-            return f"{part.name} {'uint8 image of ' * part.image}{kind}".strip()
+            return f"{part.name} {'uint8 image of ' if part.image else ''}{kind}".strip()
 
         return ", ".join(map(one, self.parts))
 
@@ -255,7 +255,7 @@ class ActionLayout:
         parts, names, columns = [], [], list[Any]()
         for path, space in leaves:
             leaf = cls.from_space(space)
-            choices = leaf.switches or [leaf.values] * leaf.discrete
+            choices = leaf.switches or ([leaf.values] if leaf.discrete else [])
             counts, starts = tuple(map(len, choices)), tuple(each[0] for each in choices)
             parts.append(part := Part(path, leaf.shape, counts, starts))
             names += Feature(part.name, leaf.shape).names
@@ -405,7 +405,10 @@ class ActionLayout:
     def describe(self) -> str:
         if self.discrete:
             most = 4 if self.switches else 10
-            shown = [*map(self.name_of, range(min(self.size, most))), *["..."] * (self.size > most)]
+            shown = [
+                *map(self.name_of, range(min(self.size, most))),
+                *(["..."] if self.size > most else []),
+            ]
             return f"{self.size} choices ({', '.join(shown)})"
         ranges = [f"[{low:g}, {high:g}]" for low, high in zip(self.low, self.high, strict=True)]
         for index in np.flatnonzero(self.is_choice):

@@ -123,7 +123,9 @@ def _require_same_columns(ours: Sequence[str], theirs: Sequence[str], role: str)
         for one, others in ((theirs, set(map(loose, ours))), (ours, set(map(loose, theirs))))
     )
     if lacking or unknown:
-        problems = [f"lacks {lacking}"] * bool(lacking) + [f"adds {unknown}"] * bool(unknown)
+        problems = [
+            f"{verb} {names}" for verb, names in (("lacks", lacking), ("adds", unknown)) if names
+        ]
         raise InputError(
             f"The data's {role} has other columns than the run's: it {' and '.join(problems)}."
         )

@@ -16,6 +16,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from tf_offrl.base import console
 from tf_offrl.base.errors import InputError, first_line, missing_extra
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.envs import registration
@@ -165,7 +166,9 @@ def _quietly(what: str | EnvSpec) -> Iterator[None]:
         if any(word in entry_point for word in ("mujoco", "d4rl_physics", "gymnasium_robotics")):
             import mujoco  # Left alone, it also writes a log file into the working directory.
 
-            stack.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            stack.callback(
+                mujoco.set_mju_user_warning, mujoco.get_mju_user_warning() or console.warn
+            )
             mujoco.set_mju_user_warning(lambda message: None)
         yield
 

@@ -194,7 +194,9 @@ class LoadedPolicy:
         parts, single = self._parts(observation)
         n, taken = len(parts[0]), [part.name for part in self._task.extra_inputs]
         if unwanted := [name for name in extras if name not in taken]:
-            inside = " Its goal is the observation's desired_goal." * bool(self._task.desired_goal)
+            inside = (
+                " Its goal is the observation's desired_goal." if self._task.desired_goal else ""
+            )
             raise InputError(f"The policy takes no {unwanted[0]}.{inside}")
         if GOAL in taken:
             parts.append(goal_rows(self._task, extras.get(GOAL), n))
@@ -204,7 +206,8 @@ class LoadedPolicy:
             if mask is not None:
                 raise InputError("The policy was trained with no action masks, so it takes none.")
             return parts, single
-        shape = (*[len(parts[0])] * (not single), self._task.actions.size)
+        size = self._task.actions.size
+        shape = (size,) if single else (len(parts[0]), size)
         if mask is None or np.shape(mask) != shape or not np.isin(mask, (0, 1)).all():
             raise InputError(
                 f"The policy was trained with action masks, so it needs an action_mask of shape "

@@ -59,7 +59,7 @@ def trace(
     `checks_widths` is for a runtime that resizes an input to whatever it is given.
     """
     packing, columns = Packing(guarded), dict[str, slice]()
-    outputs = [*guarded.outputs, *[NEXT_STATE] * bool(packing.size)]
+    outputs = [*guarded.outputs, *([NEXT_STATE] if packing.size else [])]
 
     def step(parts: Sequence[tf.Tensor], noise: Any, packed: Any) -> list[tf.Tensor]:
         state: State = {}

@@ -147,7 +147,7 @@ def _inputs(task: Task) -> list[Part | None]:
     With a mask or a goal, that is a dict of `observation` and `action_mask` or `goal`.
     """
     extras = [None if part.name == PREVIOUS_REWARD else part for part in task.extra_inputs]
-    inner = ("observation",) * any(extras)
+    inner = ("observation",) if any(extras) else ()
     parts = [dataclasses.replace(p, path=(*inner, *p.path)) for p in task.observations.parts]
     return [*parts, *extras]
 

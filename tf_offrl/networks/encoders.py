@@ -142,8 +142,9 @@ def _refuse_training_modes(model: keras.Layer) -> None:
         is_random = hasattr(layer, "seed_generator") and rates[0] is None
         has_mode = drops or is_random or isinstance(layer, keras.layers.BatchNormalization)
         if layer.trainable and has_mode:
+            cause = " has dropout, which" if drops else ""
             raise InputError(
-                f"The encoder's {type(layer).__name__} layer{' has dropout, which' * drops} acts "
+                f"The encoder's {type(layer).__name__} layer{cause} acts "
                 "differently in training, and an encoder may not. Remove it, freeze it with "
                 "trainable=False, or use LayerNormalization."
             )

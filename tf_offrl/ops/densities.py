@@ -29,8 +29,10 @@ def to_user(layout: ActionLayout, distribution: Any) -> Any:
     distributions, bijectors = tfp().distributions, tfp().bijectors
     if not layout.discrete:
         steps = [bijectors.Shift(layout.centre), bijectors.Scale(layout.half_width)]
-        reshape = [bijectors.Reshape(layout.shape, [layout.size])] * (
-            layout.shape != (layout.size,)
+        reshape = (
+            [bijectors.Reshape(layout.shape, [layout.size])]
+            if layout.shape != (layout.size,)
+            else []
         )
         return transformed(distribution, bijectors.Chain([*reshape, *steps]))
     if layout.switches:

@@ -17,9 +17,9 @@ Named = tuple[str, np.ndarray]
 
 def draw_dataset(path: Path, dataset: Dataset) -> None:
     stride = max(1, dataset.n_transitions // _MOST_ROWS)
-    rewards = [("reward", dataset.rewards)] * dataset.has_rewards
+    rewards = [("reward", dataset.rewards)] if dataset.has_rewards else []
     actions, observations = _actions(dataset), _observations(dataset)
-    counted = [("episode return", dataset.returns)] * dataset.has_rewards
+    counted = [("episode return", dataset.returns)] if dataset.has_rewards else []
     counted += [("episode length", dataset.lengths)]
     counted *= dataset.n_episodes > 1
     counted += [(name, values[::stride]) for name, values in (*rewards, *actions, *observations)]
@@ -29,7 +29,7 @@ def draw_dataset(path: Path, dataset: Dataset) -> None:
     varied, is_image = variation.measure(dataset), dataset.observation_layout.is_image
     n_panels = len(counted) + len(traces) + (varied is not None) + is_image
     title = f"{dataset.n_transitions:,} transitions in {dataset.n_episodes:,} episode"
-    title += "s" * (dataset.n_episodes > 1)
+    title += "s" if dataset.n_episodes > 1 else ""
     with panels(path, n_panels, title=title) as axes:
         free = iter(axes)
         for name, values in counted:
@@ -92,7 +92,7 @@ def _variation(panel: Any, varied: variation.Variation) -> None:
         panel.hist(varied.anywhere, bins, alpha=0.7, label="any two states")
         panel.set_xlabel("action distance, in standard deviations")
         panel.legend()
-    verdict = "\nthis log can teach little" * varied.is_little
+    verdict = "\nthis log can teach little" if varied.is_little else ""
     panel.set_title(f"action variation {varied.ratio:.2f}{verdict}")
 
 

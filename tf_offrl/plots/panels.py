@@ -2,18 +2,22 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from tf_offrl.base import pictures
 from tf_offrl.base.files import SIGNATURE, replacing
 
+_EAST_ASIAN_FONTS = {"Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Hiragino Sans"}
 _STYLE: Any = {
+    "font.family": ["sans-serif", *sorted(_EAST_ASIAN_FONTS & {*font_manager.get_font_names()})],
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -54,7 +58,8 @@ def panels(
         yield [figure.add_subplot(rows, columns, index + 1) for index in range(n)]
         if title:
             figure.suptitle(title)
-        with replacing(path) as scratch:
+        with replacing(path) as scratch, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             kind = path.suffix.lower().lstrip(".")
             metadata = {"Software" if kind == "png" else "Creator": SIGNATURE}
             figure.savefig(scratch, format=kind, dpi=110, metadata=metadata)

@@ -23,5 +23,5 @@ def draw_selection(path: Path, rows: Sequence[Mapping[str, Any]], baseline: str)
             panel.scatter(gains[mask], np.flatnonzero(mask), color=face, edgecolor="C0", zorder=3)
         panel.set_yticks(range(len(rows)), [row["label"][-60:] for row in rows])
         panel.set_ylim(-0.7, len(rows) - 0.3)
-        hollow = "; a hollow one is set aside" * bool(aside.any())
+        hollow = "; a hollow one is set aside" if aside.any() else ""
         panel.set_xlabel(f"gain over {baseline[-60:]}, with its 95% interval{hollow}")

@@ -74,7 +74,7 @@ class BRACDualAgent(BRACAgent):
             extra_draws=settings.c_iter - 1,
         )
         cloning = Phase("cloning", settings.cloning_steps, settings.transitions(), self.clone)
-        return [cloning] * bool(cloning.length) + self.brac_phases(request)
+        return ([cloning] if cloning.length else []) + self.brac_phases(request)
 
     def clone(self, batch: Transitions, key: Key, step: tf.Tensor) -> Metrics:
         """A discriminator gives no gradient to an actor that starts far off in a rare state."""

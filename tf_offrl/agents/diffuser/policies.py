@@ -57,8 +57,8 @@ def replanning(
         explain=lambda observation, state, key, **scale: plan(observation, key, **scale),
         acting_settings=[
             *("n_sampling_steps", "sampling_noise", "replan_interval"),
-            *("plan_batch_size", "n_guide_steps", "t_stopgrad") * guided,
-            *("target_return", "condition_weight") * settings.return_conditioning,
+            *(("plan_batch_size", "n_guide_steps", "t_stopgrad") if guided else ()),
+            *(("target_return", "condition_weight") if settings.return_conditioning else ()),
         ],
     )
 

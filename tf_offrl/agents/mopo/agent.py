@@ -143,7 +143,7 @@ class MOPOAgent(CriticAgent):
             "The dynamics explain under half of what changes in held-out episodes, so the policy "
             "learns in a poor model. Raise MOPO.dynamics_steps, or use an agent with no model."
         )
-        return super().warnings(metrics) + [poor] * is_poor
+        return super().warnings(metrics) + ([poor] if is_poor else [])
 
     @property
     def holds_out(self) -> bool:

@@ -19,7 +19,7 @@ from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.networks.critics import Critics
 from tf_offrl.networks.layers import RunningMean
 from tf_offrl.networks.mlp import with_target
-from tf_offrl.ops import vp_diffusion
+from tf_offrl.ops import slopes, vp_diffusion
 from tf_offrl.ops.backups import pick, softmax_value, td_loss
 
 # From noisy actions, the estimate of the clean ones, and the time, to the energy's gradient.
@@ -110,7 +110,7 @@ class QGPOAgent(CriticAgent):
             "critic_gradient": Policy.stateless(
                 critic_gradient,
                 parameters=defaults,
-                evaluated=[{}] * self.is_residual,
+                evaluated=([{}] if self.is_residual else []),
                 acting_settings=[*sampling, "max_shift"],
             ),
         }
@@ -153,7 +153,9 @@ class QGPOAgent(CriticAgent):
 
         def guide(noisy: tf.Tensor, clean: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
             times = tf.fill(shape_of(noisy)[:1], time)
-            pull = scale * _slope(lambda x: self.guidance.on_features(x, features, times), noisy)
+            pull = scale * slopes.slope(
+                lambda x: self.guidance.on_features(x, features, times), noisy
+            )
             if most is None:
                 return pull
             rate = self._clarity(time) / vp_diffusion.schedule(time)[0]
@@ -173,7 +175,7 @@ class QGPOAgent(CriticAgent):
             clarity = self._clarity(time)
             clarities = tf.fill(shape_of(noisy)[:1], clarity) if learned else None
             tilt = functools.partial(self._tilt, observation, clarity=clarities)
-            pull = scale * _slope(tilt, tf.clip_by_value(clean, -1.0, 1.0))
+            pull = scale * slopes.slope(tilt, tf.clip_by_value(clean, -1.0, 1.0))
             if most is not None:
                 pull = self._limited(pull, most)
             return clarity / vp_diffusion.schedule(time)[0] * pull
@@ -282,10 +284,3 @@ class QGPOAgent(CriticAgent):
         noisy = support + level * self._action_variance() ** 0.5 * noise_key.normal(support.shape)
         clarity, mean = 1 / (1 + tf.square(level)), tf.reduce_mean(support, axis=1, keepdims=True)
         return tf.clip_by_value(mean + clarity * (noisy - mean), -1.0, 1.0), clarity[:, 0, 0]
-
-
-def _slope(energy: Callable[[tf.Tensor], tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(actions)
-        values = energy(actions)
-    return tape.gradient(values, actions)

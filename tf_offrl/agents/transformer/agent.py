@@ -150,7 +150,7 @@ class TransformerAgent(Agent):
             "their returns tell more about their lengths than about their actions. An agent with "
             "a critic suits such logs better."
         )
-        return [cut] * (self.episodes.cut_share > _MANY_CUT)
+        return [cut] if self.episodes.cut_share > _MANY_CUT else []
 
     def update(self, batch: Windows, key: Key, step: tf.Tensor) -> Metrics:
         real_share = devices.global_mean(lambda: batch.real)

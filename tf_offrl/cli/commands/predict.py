@@ -75,7 +75,13 @@ def _inputs(summary: dict[str, Any]) -> list[str]:
     for each in drifted[:_MOST_DRIFTS]:
         lines.append(
             f"  {each['name']}: mean {each['mean']:.4g}, and {each['trained_mean']:.4g} in training"
-            + f"; out of range in {each['outside']:.1%} of the rows" * (each["outside"] > 0)
-            + "; it never changes" * each["stuck"]
+            + (
+                f"; out of range in {each['outside']:.1%} of the rows"
+                if each["outside"] > 0
+                else ""
+            )
+            + ("; it never changes" if each["stuck"] else "")
         )
-    return lines + [f"  and {len(drifted) - _MOST_DRIFTS:,} more"] * (len(drifted) > _MOST_DRIFTS)
+    return lines + (
+        [f"  and {len(drifted) - _MOST_DRIFTS:,} more"] if len(drifted) > _MOST_DRIFTS else []
+    )

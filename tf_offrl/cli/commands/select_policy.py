@@ -56,18 +56,18 @@ def run(values: flags.FlagValues) -> None:
     from tf_offrl.evaluation.off_policy.verdicts import BETTER
     from tf_offrl.workflows.improve import next_step
     from tf_offrl.workflows.improve.decision import is_promising
-    from tf_offrl.workflows.selection import entrants, judged_data, page
+    from tf_offrl.workflows.selection import entries, judged_data, page
     from tf_offrl.workflows.selection.ranking import Selection
 
     runs = [shared_flags.open_run(values, root_dir) for root_dir in root_dirs]
     selection = Selection(
-        [each for run in runs for each in entrants.of_run(run, values.checkpoint, values.policy)],
+        [each for run in runs for each in entries.of_run(run, values.checkpoint, values.policy)],
         judged_data.for_runs(
             runs, values.dataset, limits if limits.outcomes() else None, judging.outcomes()
         ),
         fqe,
         judging,
-        baseline=entrants.of_anything(shared_flags.open_run(values, rival)) if rival else None,
+        baseline=entries.of_anything(shared_flags.open_run(values, rival)) if rival else None,
         seed=values.seed,
     )
     if values.json:
@@ -88,7 +88,7 @@ def run(values: flags.FlagValues) -> None:
             plan = next_step.trial_plan(step, best["gain"], selection.data.whole, is_a_round=False)
             command = next_step.plan_command(Path(best["root_dir"]), chosen | plan)
         shown = "" if step == page.KEEP else command
-        page.write_page(report, selection, selection.entrants[0], step, command=shown)
+        page.write_page(report, selection, selection.entries[0], step, command=shown)
         console.say(f"Saved {report}")
     if not best["set_aside"]:
         console.say(f"Next: {export}")

@@ -28,7 +28,7 @@ def translate(stored: Mapping[str, Any], title: str, request: Request) -> Transl
     is_told = request.settings.terminal is not None or request.settings.timeout is not None
     conventions = [_side_by_side] if is_told else [_imitation, _side_by_side, _ogbench]
     stored = _with_next_observations(stored, title)
-    for convention in conventions + [_ring_buffer] * request.earlier.allows("filler"):
+    for convention in conventions + ([_ring_buffer] if request.earlier.allows("filler") else []):
         if found := convention(stored, title):
             return found
     return Translation(stored)

@@ -50,7 +50,9 @@ def read(path: Path, request: Request) -> list[Table]:
 
     def locate(row: int) -> str:
         shares_line = lines.count(lines[row]) > 1
-        return f"line {lines[row]}" + f", step {row - lines.index(lines[row]) + 1}" * shares_line
+        return f"line {lines[row]}" + (
+            f", step {row - lines.index(lines[row]) + 1}" if shares_line else ""
+        )
 
     table = Table(str(path), [*columns], lambda names: [*map(column, names)], locate)
     table.is_small = is_small

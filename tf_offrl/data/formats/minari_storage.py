@@ -145,7 +145,7 @@ def arrow_episodes(
             keys = [field.name for field in stored.schema.field("infos").type] if has_infos else []
             chosen = chosen if index else choose(keys)
             _require_infos(chosen, keys, folder, index)
-            table = stored.to_table(columns=columns + ["infos"] * bool(chosen))
+            table = stored.to_table(columns=columns + (["infos"] if chosen else []))
             infos = {r: _to_numpy(table["infos"].combine_chunks().field(chosen[r])) for r in chosen}
             observed = table["observations"].combine_chunks()
             parts = [_arrow_part(observed, part.path) for part in layout.parts]

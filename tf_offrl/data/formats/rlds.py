@@ -96,7 +96,7 @@ def _columns(
     ends, n_rows, n_bytes = [], 0, 0
     for batch in _batches(source, place):
         if batch is None:
-            ends += [n_rows - 1] * bool(n_rows)
+            ends += [n_rows - 1] if n_rows else []
             continue
         if not pieces:
             pieces = {name: [] for name in ("reward", *_FLAGS) if name in batch}

@@ -13,7 +13,7 @@ from tf_offrl.core.random import Key
 from tf_offrl.core.task import GOAL, PREVIOUS_REWARD
 from tf_offrl.core.user_policy import UserPolicy
 from tf_offrl.evaluation.off_policy.alignment import Alignment
-from tf_offrl.evaluation.off_policy.view import View
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
 
 _CHUNK_ROWS = 512
 _DRAWS_FOR_PROBABILITIES = 16
@@ -27,9 +27,9 @@ class Candidate:
     stateful = False  # Whether it remembers more than the view's stack shows.
     diverged = False
 
-    def join(self, view: View) -> None:
+    def join(self, eval_set: EvalSet) -> None:
         """Refuses a log that it cannot act on."""
-        self.view = view
+        self.eval_set = eval_set
 
     def load(self) -> None:
         """Called before each use, since a run's checkpoints share one agent."""
@@ -50,7 +50,7 @@ class Candidate:
         )
 
     def is_random(self) -> bool:
-        positions = self.view.rng().choice(self.view.positions, _CHUNK_ROWS)
+        positions = self.eval_set.rng().choice(self.eval_set.positions, _CHUNK_ROWS)
         first, second = (self.actions_at(positions, draw) for draw in (0, 1))
         return not np.array_equal(first, second, equal_nan=True)
 
@@ -64,18 +64,18 @@ class Candidate:
         answers = []
         for index, start in enumerate(range(0, len(positions), _CHUNK_ROWS)):
             chunk = positions.take(range(start, start + _CHUNK_ROWS), mode="clip")
-            answers.append(answer(self.view.rows[chunk], self.view.masks_at(chunk), index))
+            answers.append(answer(self.eval_set.rows[chunk], self.eval_set.masks_at(chunk), index))
         return np.concatenate(answers)[: len(positions)]
 
 
 class ViewedPolicy:
     """An agent's policy, compiled for the rows of a view. A run's checkpoints share one."""
 
-    def __init__(self, policy: UserPolicy, view: View, owner: str) -> None:
-        if policy.task.masked and view.masks is None:
+    def __init__(self, policy: UserPolicy, eval_set: EvalSet, owner: str) -> None:
+        if policy.task.masked and eval_set.masks is None:
             raise InputError(f"{owner} was trained with action masks, and this data has none.")
-        self.policy, self.view = policy, view
-        self._alignment = Alignment(policy.task, view.log, owner)
+        self.policy, self.eval_set = policy, eval_set
+        self._alignment = Alignment(policy.task, eval_set.log, owner)
         self.act, self.probabilities = cached(self._act), cached(self._probabilities)
 
     def _act(
@@ -86,7 +86,7 @@ class ViewedPolicy:
         rewards: tf.Tensor,
         *memory: tf.Tensor,
     ) -> Any:
-        key = Key.at(self.view.seed, counter, "selection")
+        key = Key.at(self.eval_set.seed, counter, "selection")
         state = tf.nest.pack_sequence_as(self.policy.on_stacks.initial_state(1), memory)
         seen, given = self._inputs(rows, masks, rewards)
         action, state = self.policy.on_stacks.act(seen, state, key, **given)
@@ -101,7 +101,7 @@ class ViewedPolicy:
     def _inputs(self, rows: tf.Tensor, masks: Any, rewards: tf.Tensor) -> tuple[tf.Tensor, Any]:
         """What the policy's agent sees, and its keyword arguments."""
         task, own, aligned = self.policy.task, self.policy.history, self._alignment
-        frames, past = self.view.split(rows)
+        frames, past = self.eval_set.split(rows)
         seen = own.join(
             task,
             [*map(aligned.observation, frames[-own.frames :])],
@@ -130,11 +130,11 @@ class AgentCandidate(Candidate):
         self.history, self.stateful = policy.history, bool(policy.on_stacks.initial_state(1))
         self._sibling = sibling
 
-    def join(self, view: View) -> None:
-        self.view = view
+    def join(self, eval_set: EvalSet) -> None:
+        self.eval_set = eval_set
         shared = getattr(self._sibling, "viewed", None)
-        is_ready = shared is not None and shared.view is view
-        self.viewed: Any = shared if is_ready else ViewedPolicy(self.policy, view, self.label)
+        is_ready = shared is not None and shared.eval_set is eval_set
+        self.viewed: Any = shared if is_ready else ViewedPolicy(self.policy, eval_set, self.label)
 
     def load(self) -> None:
         self._load()

@@ -14,7 +14,7 @@ from tf_offrl.core.random import Key, shape_of
 from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.evaluation.off_policy.candidates import Candidate
-from tf_offrl.evaluation.off_policy.view import FOLD, View
+from tf_offrl.evaluation.off_policy.eval_set import FOLD, EvalSet
 from tf_offrl.networks.dynamics import StackedMLP
 from tf_offrl.ops import choices
 from tf_offrl.ops.dynamics import bounded_log_variance, gaussian_misfit, spread_weighted_misfit
@@ -29,12 +29,12 @@ class Clone(Agent, Candidate):
 
     label = "the logging policy's clone"
 
-    def __init__(self, view: View, layers: Sequence[int], most_updates: int) -> None:
-        self.view, self.discrete = view, view.task.actions.discrete
-        n_passes = _MOST_PASSES * view.log.n_transitions // _BATCH_SIZE
+    def __init__(self, eval_set: EvalSet, layers: Sequence[int], most_updates: int) -> None:
+        self.eval_set, self.discrete = eval_set, eval_set.task.actions.discrete
+        n_passes = _MOST_PASSES * eval_set.log.n_transitions // _BATCH_SIZE
         self.n_updates = min(most_updates, max(n_passes, 300))
-        n_out = view.task.actions.size * (1 if self.discrete else 2)
-        self.folds = StackedMLP(2, [len(view.mean), *layers, n_out], view.rng())
+        n_out = eval_set.task.actions.size * (1 if self.discrete else 2)
+        self.folds = StackedMLP(2, [len(eval_set.mean), *layers, n_out], eval_set.rng())
         self.optimizer = Optimizer("adam", self.folds, 3e-3, decay_steps=self.n_updates)
         self._outputs, self._sample = cached(self.outputs), cached(self.sample)
 
@@ -57,12 +57,12 @@ class Clone(Agent, Candidate):
         return loss, {"cloning_loss": loss}
 
     def outputs(self, rows: tf.Tensor) -> tf.Tensor:
-        return self.folds(tf.tile(self.view.standardized(rows)[None], [2, 1, 1]))
+        return self.folds(tf.tile(self.eval_set.standardized(rows)[None], [2, 1, 1]))
 
     def sample(self, rows: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:
         outputs, key = (
             tf.reduce_mean(self.outputs(rows), 0),
-            Key.at(self.view.seed, counter, "clone"),
+            Key.at(self.eval_set.seed, counter, "clone"),
         )
         if self.discrete:
             return key.categorical(outputs)
@@ -78,11 +78,11 @@ class Clone(Agent, Candidate):
         """[steps, choices], from the other fold, at the temperature that predicts it best."""
         logits, masks = (
             self._from_the_other_fold(steps),
-            self.view.masks_at(self.view.positions[steps]),
+            self.eval_set.masks_at(self.eval_set.positions[steps]),
         )
         logits = logits if masks is None else np.where(masks, logits, -np.inf)
-        sample = self.view.rng().permutation(len(steps))[:5000]
-        taken = np.arange(len(sample)), self.view.actions[steps[sample]]
+        sample = self.eval_set.rng().permutation(len(steps))[:5000]
+        taken = np.arange(len(sample)), self.eval_set.actions[steps[sample]]
         temperature = max(
             _TEMPERATURES, key=lambda t: special.log_softmax(logits[sample] / t, 1)[taken].mean()
         )
@@ -90,7 +90,7 @@ class Clone(Agent, Candidate):
 
     def log_propensities(self) -> np.ndarray:
         """Of every logged action. For continuous ones it is a density, in the agent's units."""
-        steps, actions = np.arange(len(self.view.actions)), self.view.actions
+        steps, actions = np.arange(len(self.eval_set.actions)), self.eval_set.actions
         if self.discrete:
             return self.log_probabilities(steps)[steps, actions]
         mean, log_variance = _gaussian(self._from_the_other_fold(steps))
@@ -99,10 +99,10 @@ class Clone(Agent, Candidate):
 
     def _from_the_other_fold(self, steps: np.ndarray) -> np.ndarray:
         both = self._in_chunks(
-            self.view.positions[steps],
+            self.eval_set.positions[steps],
             lambda rows, *_: self._outputs(rows)[0].numpy().swapaxes(0, 1),
         )
-        return both[np.arange(len(steps)), 1 - self.view.block[steps] % 2]
+        return both[np.arange(len(steps)), 1 - self.eval_set.block[steps] % 2]
 
 
 def _gaussian(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -14,6 +14,8 @@ from tf_offrl.data import hidden_state
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.clone import Clone
+from tf_offrl.evaluation.off_policy.doubly_robust import DoublyRobust
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
 from tf_offrl.evaluation.off_policy.fqe import FittedQ
 from tf_offrl.evaluation.off_policy.intervals import Estimate
 from tf_offrl.evaluation.off_policy.model import TwinModel
@@ -21,8 +23,6 @@ from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.evaluation.off_policy.replays import Replays
 from tf_offrl.evaluation.off_policy.settings import ESTIMATORS, FQE, Judging
 from tf_offrl.evaluation.off_policy.support import Support, Unsupported
-from tf_offrl.evaluation.off_policy.view import View
-from tf_offrl.evaluation.off_policy.weighting import Weighting
 
 _WIDE_STATE = 10
 _MOST_FLAGS = 64
@@ -30,19 +30,19 @@ _MOST_FLAGS = 64
 
 @dataclasses.dataclass
 class Evidence:
-    """What the estimators found. `critics` and `weightings` have one for each column valued.
+    """What the estimators found. `critics` and `doubly_robust` have one for each column valued.
 
     A column is None for the reward, or else an outcome's.
     """
 
-    view: View
+    eval_set: EvalSet
     objective: Objective
     outcomes: Sequence[Outcome]
     unsupported: dict[Candidate, Unsupported]
     unused: dict[str, str]  # Why each other estimator was not used.
     replays: Replays | None = None
     critics: dict[str | None, FittedQ] = dataclasses.field(default_factory=dict)
-    weightings: dict[str | None, Weighting] = dataclasses.field(default_factory=dict)
+    doubly_robust: dict[str | None, DoublyRobust] = dataclasses.field(default_factory=dict)
 
     def estimates(
         self,
@@ -60,10 +60,10 @@ class Evidence:
             found["model"] = self.replays.estimate(*pair, column)
         if column in self.critics and not any(each and each.stateful for each in pair[:2]):
             found["fqe"] = self.critics[column].estimate(*pair)
-            if weighting := self.weightings.get(column):
-                found["weighted"] = weighted = weighting.estimate(*pair)
+            if robust := self.doubly_robust.get(column):
+                found["weighted"] = weighted = robust.estimate(*pair)
                 # Only logged propensities undo a hidden cause. Fitted ones are one more model.
-                if weighted.details["reliable"] and (weighting.is_logged or not self.replays):
+                if weighted.details["reliable"] and (robust.is_logged or not self.replays):
                     found = {"weighted": weighted} | found
         return found
 
@@ -79,16 +79,16 @@ def gather(
 ) -> Evidence:
     require_judgeable(log)
     log = log.subsample(max(fqe.n_train, int(log.lengths.max())), seed)
-    view = View(log, _history(log, candidates, settings), fqe.n_members, seed)
-    layers, n_updates = _model_size(view, settings)
+    eval_set = EvalSet(log, _history(log, candidates, settings), fqe.n_members, seed)
+    layers, n_updates = _model_size(eval_set, settings)
     model = None
-    if not (unfit := _against_a_twin(view, objective, settings)):
-        model = TwinModel(view, objective, outcomes, layers, n_updates)
+    if not (unfit := _against_a_twin(eval_set, objective, settings)):
+        model = TwinModel(eval_set, objective, outcomes, layers, n_updates)
         if model.moves_mostly_flags and "model" not in (settings.estimators or ()):
             model, unfit = None, "what the actions move is mostly categories"
-    unused = _unused(view, objective, settings, unfit)
+    unused = _unused(eval_set, objective, settings, unfit)
     for candidate in candidates:
-        candidate.join(view)
+        candidate.join(eval_set)
         if candidate.stateful and unfit:
             raise InputError(
                 f"{candidate.label} keeps a plan between steps, so only a twin can value it, but "
@@ -97,8 +97,10 @@ def gather(
     needs_propensities = "weighted" not in unused and "propensity" not in log.extras
     clone = None
     if needs_propensities or log.action_layout.discrete:
-        view.fit(clone := Clone(view, layers[:2], n_updates // 2 + 1))
-    found = Evidence(view, objective, outcomes, _unsupported(view, clone, candidates), unused)
+        eval_set.fit(clone := Clone(eval_set, layers[:2], n_updates // 2 + 1))
+    found = Evidence(
+        eval_set, objective, outcomes, _unsupported(eval_set, clone, candidates), unused
+    )
     if model:
         model.fit()
         found.replays = Replays(model, list(found.unsupported), settings)
@@ -108,11 +110,11 @@ def gather(
     needs_sums = not model or ("weighted" not in unused and not needs_propensities)
     summed = [each.column for each in outcomes if each.kind != "never" and needs_sums]
     for column in dict.fromkeys([None, *summed]):
-        paid = view if column is None else view.paid_by(column)
+        paid = eval_set if column is None else eval_set.with_rewards_from(column)
         found.critics[column] = critics = FittedQ(paid, objective, stateless, fqe, settings)
         critics.fit()
         if "weighted" not in unused:
-            found.weightings[column] = Weighting(
+            found.doubly_robust[column] = DoublyRobust(
                 critics, clone if needs_propensities else None, settings
             )
     return found
@@ -136,11 +138,11 @@ def _history(log: Dataset, candidates: Sequence[Candidate], settings: Judging) -
     )
 
 
-def _against_a_twin(view: View, objective: Objective, settings: Judging) -> str | None:
-    chosen, is_flag = settings.estimators, view.newest(view.is_flag[None])
+def _against_a_twin(eval_set: EvalSet, objective: Objective, settings: Judging) -> str | None:
+    chosen, is_flag = settings.estimators, eval_set.newest(eval_set.is_flag[None])
     if objective.is_one_step:
         return "nothing follows a decision"
-    if view.masks is not None:
+    if eval_set.masks is not None:
         return "it cannot predict action masks"
     if chosen:
         return None if "model" in chosen else "Judging.estimators leaves it out"
@@ -150,14 +152,14 @@ def _against_a_twin(view: View, objective: Objective, settings: Judging) -> str 
 
 
 def _unused(
-    view: View, objective: Objective, settings: Judging, unfit: str | None
+    eval_set: EvalSet, objective: Objective, settings: Judging, unfit: str | None
 ) -> dict[str, str]:
     reasons, chosen = {"model": unfit} if unfit else {}, settings.estimators
     if not objective.is_short:
         reasons["weighted"] = "it needs short episodes that truly end"
-    elif not view.task.actions.discrete and view.log.lengths.mean() > 3:
+    elif not eval_set.task.actions.discrete and eval_set.log.lengths.mean() > 3:
         reasons["weighted"] = "with continuous actions it needs episodes of at most three steps"
-    elif view.task.actions.levels and "propensity" not in view.log.extras:
+    elif eval_set.task.actions.levels and "propensity" not in eval_set.log.extras:
         reasons["weighted"] = "with amounts and choices together it needs logged propensities"
     if not chosen and not unfit and "weighted" in reasons:
         reasons["fqe"] = "the twin is sharper"
@@ -170,21 +172,21 @@ def _unused(
     return reasons
 
 
-def _model_size(view: View, settings: Judging) -> tuple[tuple[int, ...], int]:
+def _model_size(eval_set: EvalSet, settings: Judging) -> tuple[tuple[int, ...], int]:
     """The layers and updates. A small log is not gone over more than 100 times."""
-    is_wide = view.newest(~view.is_flag[None]).sum() > _WIDE_STATE
+    is_wide = eval_set.newest(~eval_set.is_flag[None]).sum() > _WIDE_STATE
     layers, n_updates = ((128, 128, 128), 12_000) if is_wide else ((64, 64), 6000)
-    n_updates = int(np.clip(view.log.n_transitions // 4, 1500, n_updates))
+    n_updates = int(np.clip(eval_set.log.n_transitions // 4, 1500, n_updates))
     return settings.model_layers or layers, settings.model_steps or math.ceil(
         settings.effort * n_updates
     )
 
 
 def _unsupported(
-    view: View, clone: Clone | None, candidates: Sequence[Candidate]
+    eval_set: EvalSet, clone: Clone | None, candidates: Sequence[Candidate]
 ) -> dict[Candidate, Unsupported]:
     """Leaves out the broken candidates, so that they do not stop the rest."""
-    support, shares = Support(view, clone), {}
+    support, shares = Support(eval_set, clone), {}
     for candidate in candidates:
         if share := support.unsupported(candidate):
             shares[candidate] = share

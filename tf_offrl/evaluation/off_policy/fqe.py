@@ -20,10 +20,10 @@ from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation.off_policy.candidates import Candidate
+from tf_offrl.evaluation.off_policy.eval_set import WEIGHTS, EvalSet
 from tf_offrl.evaluation.off_policy.intervals import Estimate, Interval
 from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
-from tf_offrl.evaluation.off_policy.view import WEIGHTS, View
 from tf_offrl.networks.layers import Network
 from tf_offrl.networks.mlp import with_target
 from tf_offrl.ops.backups import pick
@@ -78,27 +78,31 @@ class FittedQ(Agent):
 
     def __init__(
         self,
-        view: View,
+        eval_set: EvalSet,
         objective: Objective,
         candidates: Sequence[Candidate],
         settings: FQE,
         judging: Judging,
     ) -> None:
-        self.view, self.objective, self.candidates = view, objective, candidates
+        self.eval_set, self.objective, self.candidates = eval_set, objective, candidates
         self.settings, self.n_heads = settings, len(candidates) + 1
-        self.dataset = _with_clock(view.dataset, objective) if objective.clock else view.dataset
-        rewards, discount = view.log.rewards, objective.critic_discount
+        self.dataset = (
+            _with_clock(eval_set.dataset, objective) if objective.clock else eval_set.dataset
+        )
+        rewards, discount = eval_set.log.rewards, objective.critic_discount
         ending = self.dataset.terminated.sum() / len(rewards)
         life = min(1 / max(1 - discount * (1 - ending), 1e-9), 2 * objective.horizon)
         longest = 1 / (1 - discount) if discount < 1 else objective.horizon
         # After a termination the rewards are 0, so the range must then hold 0.
-        extremes = [rewards.min(), rewards.max(), *[0] * int(ending > 0)]
+        extremes = [rewards.min(), rewards.max(), *([0] if ending > 0 else [])]
         self.low, self.high = longest * float(min(extremes)), longest * float(max(extremes))
         # Starting from the log's own value, a fit that is cut short understates every gain.
         self.centre = float(rewards.mean()) * life
         spread = float(rewards.std() + abs(rewards.mean()) * ending * life)
         self.scale = (spread or abs(float(rewards[0])) / life or 1.0) * life ** (2 / 3)
-        self._slack = judging.tolerance * float(rewards.std()) * objective.counted_steps(view.log)
+        self._slack = (
+            judging.tolerance * float(rewards.std()) * objective.counted_steps(eval_set.log)
+        )
         reach = min(longest, 4 * life)
         n_passes = 10 * len(rewards) // settings.batch_size
         usual = (
@@ -107,10 +111,10 @@ class FittedQ(Agent):
             else np.clip(30 * reach, 2000, 8000)
         )
         self.n_updates = settings.train_steps or math.ceil(judging.effort * usual)
-        n_inputs = self.dataset.observation_layout.size + view.task.actions.size
-        sizes, rng = [n_inputs, *settings.critic_layers], view.rng()
+        n_inputs = self.dataset.observation_layout.size + eval_set.task.actions.size
+        sizes, rng = [n_inputs, *settings.critic_layers], eval_set.rng()
         self.critics, self.target_critics = with_target(
-            lambda: SharedCritics(view.n_members, self.n_heads, sizes, rng)
+            lambda: SharedCritics(eval_set.n_members, self.n_heads, sizes, rng)
         )
         # Errors add up along an episode, so the steps' own noise must die down.
         rate = settings.critic_learning_rate
@@ -120,16 +124,18 @@ class FittedQ(Agent):
         self._values = cached(lambda rows, actions: self.q(self.target_critics, rows, actions))
 
     def fit(self) -> None:
-        view, extras = self.view, dict(self.dataset.extras)
+        eval_set, extras = self.eval_set, dict(self.dataset.extras)
         if not self.objective.is_one_step:
-            extras[_FOLLOWING] = self.draw_actions(view.positions + 1, _DRAWS_A_ROW)
-        metrics = view.fit(self, dataclasses.replace(self.dataset, extras=extras)).take_metrics()
+            extras[_FOLLOWING] = self.draw_actions(eval_set.positions + 1, _DRAWS_A_ROW)
+        metrics = eval_set.fit(
+            self, dataclasses.replace(self.dataset, extras=extras)
+        ).take_metrics()
         self.outside = dict(zip(self.candidates, np.ravel(metrics["outside"]), strict=False))
-        starts = view.steps_to_start_from(self.objective.from_all_states)
-        starts = np.sort(view.rng().permutation(starts)[:_MOST_STARTS])
-        drawn = self.draw_actions(view.positions[starts], _DRAWS_A_START)
+        starts = eval_set.steps_to_start_from(self.objective.from_all_states)
+        starts = np.sort(eval_set.rng().permutation(starts)[:_MOST_STARTS])
+        drawn = self.draw_actions(eval_set.positions[starts], _DRAWS_A_START)
         values = np.mean([self.values_at(starts, draw) for draw in drawn.swapaxes(0, 1)], axis=0)
-        weights = view.start_weights(starts)[:, None]
+        weights = eval_set.start_weights(starts)[:, None]
         means = ((values * weights).sum(axis=-1) / weights.sum(axis=-1)).T
         if self.objective.kind == "per_step":
             means *= 1 - self.objective.critic_discount
@@ -137,12 +143,13 @@ class FittedQ(Agent):
 
     def value(self, candidate: Candidate | None) -> Interval:
         """None stands for the logging policy."""
-        return Interval.of_members(self._members[candidate], self.view.n_blocks, 1, self._slack)
+        return Interval.of_members(self._members[candidate], self.eval_set.n_blocks, 1, self._slack)
 
     def estimate(self, candidate: Candidate, baseline: Candidate | None, n: int) -> Estimate:
         gains = self._members[candidate] - self._members[baseline]
         return Estimate(
-            self.value(candidate), Interval.of_members(gains, self.view.n_blocks, n, self._slack)
+            self.value(candidate),
+            Interval.of_members(gains, self.eval_set.n_blocks, n, self._slack),
         )
 
     def draw_actions(self, positions: np.ndarray, most_draws: int) -> np.ndarray:
@@ -151,7 +158,7 @@ class FittedQ(Agent):
         for candidate in self.candidates:
             candidate.load()
             are_random.append(candidate.is_random())
-        n_draws, like = most_draws if any(are_random) else 1, self.view.actions
+        n_draws, like = most_draws if any(are_random) else 1, self.eval_set.actions
         shape = (len(positions), n_draws, len(self.candidates), *like.shape[1:])
         require_memory(4 * float(np.prod(shape)), "The candidates' actions", "Lower FQE.n_train.")
         table = arrays.aligned_zeros(shape, like.dtype)
@@ -169,11 +176,11 @@ class FittedQ(Agent):
 
         With `ahead` 1, it is Q at the observation that followed each step.
         """
-        actions = np.concatenate([actions, self.view.actions[steps, None]], axis=1)
+        actions = np.concatenate([actions, self.eval_set.actions[steps, None]], axis=1)
         chunks = []
         for start in range(0, len(steps), _CHUNK_ROWS):
             chunk = np.minimum(np.arange(start, start + _CHUNK_ROWS), len(steps) - 1)
-            rows = self.dataset.observations[self.view.positions[steps[chunk]] + ahead]
+            rows = self.dataset.observations[self.eval_set.positions[steps[chunk]] + ahead]
             chunks.append(self._values(rows, actions[chunk].swapaxes(0, 1))[0].numpy())
         return np.concatenate(chunks, axis=-1)[..., : len(steps)]
 
@@ -214,12 +221,12 @@ class FittedQ(Agent):
         values = self.q(self.critics, batch.observation, batch.action[None])
         errors = (values - tf.clip_by_value(target, self.low, self.high)) / self.scale
         loss = tf.reduce_mean(weights * tf.square(errors))
-        return loss * self.view.n_members, {"critic_loss": loss}
+        return loss * self.eval_set.n_members, {"critic_loss": loss}
 
     def q(self, critics: SharedCritics, rows: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        size = len(self.view.mean)
-        states = tf.concat([self.view.standardized(rows[:, :size]), rows[:, size:]], axis=1)
-        return self.centre + self.scale * critics(states, self.view.features(actions))
+        size = len(self.eval_set.mean)
+        states = tf.concat([self.eval_set.standardized(rows[:, :size]), rows[:, size:]], axis=1)
+        return self.centre + self.scale * critics(states, self.eval_set.features(actions))
 
 
 def _with_clock(dataset: Dataset, objective: Objective) -> Dataset:

@@ -17,11 +17,11 @@ class Interval:
 
     @classmethod
     def around(
-        cls, mean: float, std: float, freedom: float, n_compared: int = 1, slack: float = 0.0
+        cls, mean: float, std: float, df: float, n_compared: int = 1, slack: float = 0.0
     ) -> "Interval":
         """95% by Student's t, widened so as to hold for all of `n_compared` at once."""
         widening = stats.norm.isf(0.025 / n_compared) / stats.norm.isf(0.025)
-        half = float(stats.t.isf(0.025, max(freedom, 1)) * widening * std + slack)
+        half = float(stats.t.isf(0.025, max(df, 1)) * widening * std + slack)
         return cls(float(mean), float(mean) - half, float(mean) + half, float(std))
 
     @classmethod
@@ -29,8 +29,8 @@ class Interval:
         cls, values: np.ndarray, n_blocks: int, n_compared: int = 1, slack: float = 0.0
     ) -> "Interval":
         """From fits to resampled blocks. `slack` is for the bias that they all share."""
-        freedom = min(len(values), n_blocks) - 1
-        return cls.around(values.mean(), values.std(ddof=1), freedom, n_compared, slack)
+        df = min(len(values), n_blocks) - 1
+        return cls.around(values.mean(), values.std(ddof=1), df, n_compared, slack)
 
     @classmethod
     def of_blocks(cls, sums: np.ndarray, sizes: np.ndarray, n_compared: int = 1) -> "Interval":
@@ -46,12 +46,12 @@ class Interval:
             self.mean, self.mean - half, self.mean + half, math.hypot(self.std, other.std)
         )
 
-    def holding(self, other: "Interval") -> "Interval":
+    def union(self, other: "Interval") -> "Interval":
         return dataclasses.replace(
             self, low=min(self.low, other.low), high=max(self.high, other.high)
         )
 
-    def stretched(self, *amounts: float) -> "Interval":
+    def widened(self, *amounts: float) -> "Interval":
         """Further down for a negative amount, and further up for a positive one."""
         low, high = self.low + min(0, *amounts), self.high + max(0, *amounts)
         return dataclasses.replace(self, low=float(low), high=float(high))

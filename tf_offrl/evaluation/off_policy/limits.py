@@ -38,18 +38,22 @@ def are_kept(row: dict[str, Any]) -> bool:
 
 def _mean(found: Evidence, candidate: Candidate, outcome: Outcome, n: int) -> dict[str, Any]:
     name, estimate = next(iter(found.estimates(candidate, None, n, outcome.column).items()))
-    value, logged, log = estimate.value, found.view.log.extras[outcome.column], found.view.log
+    value, logged, log = (
+        estimate.value,
+        found.eval_set.log.extras[outcome.column],
+        found.eval_set.log,
+    )
     high, steps = value.high, found.objective.counted_steps(log)
-    weighting = found.weightings[outcome.column] if name == "weighted" else None
+    doubly_robust = found.doubly_robust[outcome.column] if name == "weighted" else None
     if logged.min() >= 0 and np.count_nonzero(logged) < _FEW_EVENTS:
         # With few events the usual interval is too narrow, and with none it has no width.
-        ratios = weighting.ratios(candidate) if weighting else np.ones(1)
+        ratios = doubly_robust.ratios(candidate) if doubly_robust else np.ones(1)
         mean = max(float(np.mean(ratios * logged)), value.mean / steps)
         most = float(ratios.max() * (logged.max() or 1))
         high = max(high, steps * rare_bound(mean, len(logged), most))
     verdict = CANNOT_TELL
     if high <= outcome.bound:
-        verdict = HELD if weighting and weighting.is_logged else ESTIMATED
+        verdict = HELD if doubly_robust and doubly_robust.is_logged else ESTIMATED
     elif value.low > outcome.bound:
         verdict = BROKEN
     figures = {"estimate": value.mean, "low": value.low, "high": high, "logged": outcome.logged}
@@ -58,8 +62,8 @@ def _mean(found: Evidence, candidate: Candidate, outcome: Outcome, n: int) -> di
 
 def _never(found: Evidence, candidate: Candidate, outcome: Outcome) -> dict[str, Any]:
     """Its figures are the share of steps that break it."""
-    view, logged = found.view, found.view.log.extras[outcome.column] > 0
-    layouts, n = (view.log.observation_layout, view.log.action_layout), len(logged)
+    eval_set, logged = found.eval_set, found.eval_set.log.extras[outcome.column] > 0
+    layouts, n = (eval_set.log.observation_layout, eval_set.log.action_layout), len(logged)
     is_readable = formula_tensors.is_readable(outcome.formula, *layouts, ((0,), (0,)))
     if found.replays:
         shares, highest = found.replays.breaches(candidate, outcome.column)
@@ -67,8 +71,8 @@ def _never(found: Evidence, candidate: Candidate, outcome: Outcome) -> dict[str,
     elif is_readable and found.objective.is_one_step:
         share = float((_margins_at_logged_states(found, candidate, outcome) > 0).mean())
         is_broken, is_kept = share > 0, share == 0
-    elif (weighting := found.weightings.get(None)) and not candidate.stateful:
-        ratios = weighting.ratios(candidate)
+    elif (doubly_robust := found.doubly_robust.get(None)) and not candidate.stateful:
+        ratios = doubly_robust.ratios(candidate)
         share, n = float(np.mean(ratios * logged)), int(ratios.sum() ** 2 / max(ratios @ ratios, 1))
         is_broken, is_kept = bool((logged & (ratios > 1)).any()), share == 0 and n >= _FEW_EVENTS
     else:
@@ -84,12 +88,12 @@ def _never(found: Evidence, candidate: Candidate, outcome: Outcome) -> dict[str,
 def _margins_at_logged_states(
     found: Evidence, candidate: Candidate, outcome: Outcome
 ) -> np.ndarray:
-    view, layout = found.view, found.view.task.actions
+    eval_set, layout = found.eval_set, found.eval_set.task.actions
     candidate.load()
-    actions = view.features(tf.constant(candidate.actions_at(view.positions)))
+    actions = eval_set.features(tf.constant(candidate.actions_at(eval_set.positions)))
     taken = {0: actions if layout.discrete else layout.centre + layout.half_width * actions}
-    frames = {0: tf.constant(view.log.observations[view.positions])}
-    layouts = view.log.observation_layout, layout
+    frames = {0: tf.constant(eval_set.log.observations[eval_set.positions])}
+    layouts = eval_set.log.observation_layout, layout
     return formula_tensors.on_tensors(
         outcome.formula, *layouts, frames, taken, as_margin=True
     ).numpy()

@@ -15,9 +15,9 @@ from tf_offrl.core.updates.optimize import minimize
 from tf_offrl.core.updates.optimizers import Optimizer
 from tf_offrl.data import statistics
 from tf_offrl.evaluation.off_policy.candidates import Candidate
+from tf_offrl.evaluation.off_policy.eval_set import WEIGHTS, EvalSet
 from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.evaluation.off_policy.stretches import Stretches
-from tf_offrl.evaluation.off_policy.view import WEIGHTS, View
 from tf_offrl.twin.twin import Quantity, Steps, Twin, paired_ending
 
 _BATCH_SIZE, _ROWS_MEASURED = 192, 2048
@@ -43,30 +43,40 @@ class TwinModel(Agent):
 
     def __init__(
         self,
-        view: View,
+        eval_set: EvalSet,
         objective: Objective,
         outcomes: Sequence[Outcome],
         layers: Sequence[int],
         n_updates: int,
     ) -> None:
-        self.view, self.objective, self.n_updates, log = view, objective, n_updates, view.log
+        self.eval_set, self.objective, self.n_updates, log = (
+            eval_set,
+            objective,
+            n_updates,
+            eval_set.log,
+        )
         self.columns = tuple(each.column for each in outcomes)
         quantities = [Quantity(statistics.reward_formula(log))]
         quantities += [Quantity(each.formula, each.kind == "never") for each in outcomes]
-        may_end, sizes = bool(statistics.early_endings(log).any()), (view.n_members, layers)
-        self.twin = Twin(view.task, view.history, quantities, *sizes, view.rng(), may_end=may_end)
+        may_end, sizes = bool(statistics.early_endings(log).any()), (eval_set.n_members, layers)
+        self.twin = Twin(
+            eval_set.task, eval_set.history, quantities, *sizes, eval_set.rng(), may_end=may_end
+        )
         self.optimizer = Optimizer("adam", self.twin, 6e-3, decay_steps=n_updates)
         ended = np.zeros((log.n_transitions, 1), np.float32)
         ended[log.starts + log.lengths - 1, 0] = log.terminated
         self.logged = Steps(
-            view.rows[view.positions],
-            np.asarray(view.features(view.actions)),
-            view.newest(view.rows[view.positions + 1]),
+            eval_set.rows[eval_set.positions],
+            np.asarray(eval_set.features(eval_set.actions)),
+            eval_set.newest(eval_set.rows[eval_set.positions + 1]),
             np.column_stack([log.rewards, *(log.extras[name] for name in self.columns)]),
             ended,
         )
-        self.twin.prepare(Steps(*map(tf.constant, self.logged)), view.weights)
-        self._is_flag, self._step = view.newest(view.is_flag[None])[0], cached(self._replayed_step)
+        self.twin.prepare(Steps(*map(tf.constant, self.logged)), eval_set.weights)
+        self._is_flag, self._step = (
+            eval_set.newest(eval_set.is_flag[None])[0],
+            cached(self._replayed_step),
+        )
 
     @property
     def moves_mostly_flags(self) -> bool:
@@ -75,9 +85,9 @@ class TwinModel(Agent):
         return bool(2 * moved.sum() > len(moved))
 
     def fit(self) -> None:
-        twin, view = self.twin, self.view
-        view.fit(self)
-        sample = view.rng().permutation(len(view.actions))[:_ROWS_MEASURED]
+        twin, eval_set = self.twin, self.eval_set
+        eval_set.fit(self)
+        sample = eval_set.rng().permutation(len(eval_set.actions))[:_ROWS_MEASURED]
         steps = Steps(*(twin.for_members(column[sample]) for column in self.logged))
         moved = twin.move(steps.stack, steps.action, 0.0, steps.following)
         self.noise_share = _noise_share(moved, twin.dynamics.error())
@@ -98,13 +108,13 @@ class TwinModel(Agent):
     def replay(self, candidate: Candidate, stretches: Stretches) -> Trace:
         """Every stretch is replayed in every member, and every candidate meets the same luck."""
         candidate.load()
-        view, state, found, logged = self.view, None, [], np.hstack(self.logged)
-        stack = np.tile(self.logged.stack[stretches.rows[0]], (view.n_members, 1))
+        eval_set, state, found, logged = self.eval_set, None, [], np.hstack(self.logged)
+        stack = np.tile(self.logged.stack[stretches.rows[0]], (eval_set.n_members, 1))
         width, n_actions, size, n_values, _ = (column.shape[1] for column in self.logged)
         edges = np.cumsum(Trace(size, n_values, 1, 1, n_actions, n_actions, n_values))
         alive = np.ones(len(stack))
         for step, rows in enumerate(stretches.rows):
-            seen = np.where(view.is_flag, stack.round().clip(0, 1), stack)
+            seen = np.where(eval_set.is_flag, stack.round().clip(0, 1), stack)
             actions, state = candidate.step(seen, None, step, state)
             inputs = stack, actions, logged[rows], stretches.is_logged[step], self.noise_share
             stack, traced = map(np.array, np.split(self._step(*inputs)[0].numpy(), [width], axis=1))
@@ -113,7 +123,7 @@ class TwinModel(Agent):
             alive *= 1 - traced[:, edges[1]]
             if not alive.max() > _NEGLIGIBLE:
                 break
-        table = np.reshape(found, (len(found), view.n_members, -1, edges[-1]))
+        table = np.reshape(found, (len(found), eval_set.n_members, -1, edges[-1]))
         return Trace(*np.split(table, edges[:-1], axis=-1))
 
     def _replayed_step(
@@ -127,7 +137,7 @@ class TwinModel(Agent):
         """The next stack and a step of a `Trace`, in one array, as each output has its cost."""
         twin, widths = self.twin, [column.shape[1] for column in self.logged]
         steps = Steps(*tf.split(twin.for_members(logged), widths, axis=-1))
-        residuals, action = twin.explain(steps), self.view.features(action)
+        residuals, action = twin.explain(steps), self.eval_set.features(action)
         shift = action - twin.clone(stack)
         stack, action, shift = (
             tf.reshape(x, (*steps.stack.shape[:2], -1)) for x in (stack, action, shift)

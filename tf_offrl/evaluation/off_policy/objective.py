@@ -1,6 +1,7 @@
 """What a policy's value means for a log, given how its episodes end."""
 
 import dataclasses
+import functools
 import math
 from typing import Literal
 
@@ -42,23 +43,29 @@ class Objective:
         is_short = bool(dataset.lengths.mean() <= _SHORT)
         discount = 1.0 if settings.discount is None else settings.discount
         kind: Literal["return", "discounted"] = "return" if discount == 1 else "discounted"
+        make = functools.partial(cls, kind=kind, discount=discount, critic_discount=discount)
         if settings.horizon:
-            return cls(kind, settings.horizon, discount, discount, clock=True, is_short=is_short)
+            return make(horizon=settings.horizon, clock=True, is_short=is_short)
         if longest == 1 and (terminates or settings.discount is None):
-            return cls(kind, 1, discount, 0.0, is_short=True)
+            return make(horizon=1, critic_discount=0.0, is_short=True)
         if discount < 1:
             horizon = min(math.ceil(5 / (1 - discount)), _LONGEST_HORIZON)
-            return cls(kind, horizon, discount, discount, False, never_stops, terminates & is_short)
+            is_short = bool(terminates and is_short)
+            return make(horizon=horizon, from_all_states=never_stops, is_short=is_short)
         if never_stops:
-            return cls("per_step", _PLANT_HORIZON, 1.0, 1 - 2 / _PLANT_HORIZON, False, True)
+            return make(
+                kind="per_step",
+                horizon=_PLANT_HORIZON,
+                critic_discount=1 - 2 / _PLANT_HORIZON,
+                from_all_states=True,
+            )
         if terminates:
             limit = EnvRecipe(dataset.env_spec).step_limit if dataset.env_spec else None
-            horizon = min(max(longest, limit or 0), _LONGEST_HORIZON)
-            return cls(kind, horizon, 1.0, 1.0, is_short=is_short)
+            return make(horizon=min(max(longest, limit or 0), _LONGEST_HORIZON), is_short=is_short)
         if longest <= _SHORT:
-            return cls(kind, longest, 1.0, 1.0, clock=True, is_short=True)
+            return make(horizon=longest, clock=True, is_short=True)
         horizon = min(longest, _LONGEST_HORIZON)
-        return cls(kind, horizon, 1.0, 1 - 1 / horizon)
+        return make(horizon=horizon, critic_discount=1 - 1 / horizon)
 
     @property
     def is_one_step(self) -> bool:

@@ -22,7 +22,7 @@ def of_episodes(log: Dataset, groups: np.ndarray) -> np.ndarray:
     return (ranks * min(N_PERIODS, len(ranks)) // len(ranks))[which]
 
 
-def have_spells(log: Dataset) -> bool:
+def is_autocorrelated(log: Dataset) -> bool:
     """Whether whole periods must be resampled, since neighbouring episodes return alike.
 
     A plant is resampled by blocks of time anyway, and weights correct one-step decisions.

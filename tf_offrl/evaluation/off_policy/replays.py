@@ -44,10 +44,10 @@ class Replays:
     def __init__(
         self, model: TwinModel, candidates: Sequence[Candidate], settings: Judging
     ) -> None:
-        self.model, view = model, model.view
-        most_steps = _NUMBERS_REPLAYED // max(view.log.observation_layout.size, 4)
+        self.model, eval_set = model, model.eval_set
+        most_steps = _NUMBERS_REPLAYED // max(eval_set.log.observation_layout.size, 4)
         self.stretches = stretches = Stretches.of(
-            view, model.objective, most_steps, settings.n_rollouts
+            eval_set, model.objective, most_steps, settings.n_rollouts
         )
         logged = model.logged.values[stretches.rows] * stretches.is_logged[..., None]
         self.horizon, self._logged = len(stretches.rows), stretches.sums(logged[:, None])
@@ -77,7 +77,7 @@ class Replays:
         theirs = self.of[baseline] if baseline else None
         gains = (ours.sums - (theirs.sums if theirs else self._logged))[..., index]
         bias = self._bias(ours, None, index)
-        value = self._interval(ours.sums[..., index], n_compared if index else 1).stretched(
+        value = self._interval(ours.sums[..., index], n_compared if index else 1).widened(
             -bias, bias
         )
         bias = self._bias(ours, theirs, index)
@@ -86,18 +86,18 @@ class Replays:
             "distance": ours.distance,
             "unexplained": self.model.twin.unexplained().numpy().tolist(),
         }
-        return Estimate(value, self._interval(gains, n_compared).stretched(-bias, bias), details)
+        return Estimate(value, self._interval(gains, n_compared).widened(-bias, bias), details)
 
     def breaches(self, candidate: Candidate, column: str) -> tuple[np.ndarray, float]:
         """Each member's share of steps that break a limit, and the most that its margin may be."""
         replay, index = self.of[candidate], self._index(column)
-        peaks = Interval.of_members(replay.peaks[:, index], self.model.view.n_blocks)
+        peaks = Interval.of_members(replay.peaks[:, index], self.model.eval_set.n_blocks)
         rise = max(peaks.mean - float(self.model.logged.values[:, index].max()), 0)
         return replay.breaches[:, index], peaks.high + replay.bias_share * rise
 
     def names(self, flags: np.ndarray) -> list[str]:
         """Of the observation's columns that are flagged."""
-        names = self.model.view.log.observation_layout.names
+        names = self.model.eval_set.log.observation_layout.names
         return [
             names[index] if names else f"observation {index}" for index in np.flatnonzero(flags)
         ]
@@ -106,7 +106,7 @@ class Replays:
         return [None, *self.model.columns].index(column)
 
     def _interval(self, sums: np.ndarray, n_compared: int) -> Interval:
-        sizes, n_blocks = self.stretches.sizes, self.model.view.n_blocks
+        sizes, n_blocks = self.stretches.sizes, self.model.eval_set.n_blocks
         members = Interval.of_members(sums.sum(axis=1) / sizes.sum(), n_blocks, n_compared)
         return Interval.of_blocks(sums.mean(axis=0), sizes, n_compared).plus_error_of(members)
 
@@ -120,7 +120,7 @@ class Replays:
         share = max(ours.bias_share, theirs.bias_share if theirs else 0)
         is_computed = self.model.twin.computes(index)
         spread = float(self.model.logged.values[:, index].std())
-        spread *= self.model.objective.counted_steps(self.model.view.log)
+        spread *= self.model.objective.counted_steps(self.model.eval_set.log)
         modelled = max(abs(total - at_once), 0 if is_computed else abs(total))
         rare = max(ours.rare, theirs.rare if theirs else 0)
         return share * modelled + (_NEGLIGIBLE + _CLIFF * rare**2) * spread
@@ -151,7 +151,7 @@ class Replays:
                 - 0.02,
                 0,
             ),
-            1.0 if model.view.task.actions.discrete else distance,
+            1.0 if model.eval_set.task.actions.discrete else distance,
             _drifts(gaps / np.where(spread > 0, spread, 1), is_logged),
             Trace(*first),
         )

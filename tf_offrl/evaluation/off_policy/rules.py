@@ -47,8 +47,8 @@ class Rule(Candidate):
     def step(
         self, rows: np.ndarray, masks: np.ndarray | None, counter: int, state: Any = None
     ) -> tuple[np.ndarray, Any]:
-        layout, actions = self.view.log.observation_layout, self.view.log.action_layout
-        observations = layout.unflatten(self.view.newest(rows).copy())
+        layout, actions = self.eval_set.log.observation_layout, self.eval_set.log.action_layout
+        observations = layout.unflatten(self.eval_set.newest(rows).copy())
         if layout.table and getattr(observations, "ndim", 0) == 2:
             observations = observations.view(NamedRows)
             observations.table = layout.table

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from tf_offrl.data import statistics
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
 from tf_offrl.evaluation.off_policy.objective import Objective
-from tf_offrl.evaluation.off_policy.view import View
 
 _LONGEST, _FEWEST = 4000, 16
 
@@ -27,25 +27,29 @@ class Stretches:
     blocks: np.ndarray
 
     @classmethod
-    def of(cls, view: View, objective: Objective, most_steps: int, most: int | None) -> "Stretches":
+    def of(
+        cls, eval_set: EvalSet, objective: Objective, most_steps: int, most: int | None
+    ) -> "Stretches":
         """At most `most` stretches, or else about `most_steps` in all."""
-        firsts, lengths, may_outlive = _spans(view, objective)
+        firsts, lengths, may_outlive = _spans(eval_set, objective)
         horizon = objective.horizon if may_outlive.any() else lengths.max()
-        kept = view.rng().permutation(len(firsts))[: most or max(most_steps // horizon, _FEWEST)]
+        kept = eval_set.rng().permutation(len(firsts))[
+            : most or max(most_steps // horizon, _FEWEST)
+        ]
         firsts, lengths, may_outlive = (x[np.sort(kept)] for x in (firsts, lengths, may_outlive))
         steps = np.arange(horizon)[:, None]
         rows, is_logged = firsts + steps % lengths, steps < lengths
         weights = (is_logged | may_outlive) * objective.discount**steps
         if objective.kind == "discounted":
             # What a time limit hid is taken to go on as the last quarter did.
-            is_cut = ~_terminates(view, firsts + lengths)
+            is_cut = ~_terminates(eval_set, firsts + lengths)
             last = is_cut & is_logged & (4 * (steps + 1) > 3 * lengths)
             tail = objective.discount**lengths / (1 - objective.discount)
             weights = weights + tail * last / np.maximum(last.sum(axis=0), 1)
         counts, owners = weights, rows
         if objective.kind != "per_step":
             counts, owners = (steps == 0) * np.ones(len(firsts)), firsts + 0 * steps
-        blocks = np.unique(view.resampled_block[owners], return_inverse=True)[1]
+        blocks = np.unique(eval_set.resampled_block[owners], return_inverse=True)[1]
         return cls(rows, is_logged, weights, counts, blocks.reshape(rows.shape))
 
     @property
@@ -61,9 +65,9 @@ class Stretches:
         return sums.swapaxes(0, 1)
 
 
-def _spans(view: View, objective: Objective) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _spans(eval_set: EvalSet, objective: Objective) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each one's first row and length, and whether a better policy could have made it longer."""
-    log = view.log
+    log = eval_set.log
     firsts, lengths, may_outlive = log.starts, log.lengths, statistics.early_endings(log)
     if objective.kind == "per_step":
         spans = zip(firsts, lengths, -(-lengths // _LONGEST), strict=True)
@@ -75,10 +79,10 @@ def _spans(view: View, objective: Objective) -> tuple[np.ndarray, np.ndarray, np
         may_outlive = np.repeat(may_outlive, log.lengths)
     # An unfinished episode would understate every value.
     is_long = lengths >= min(objective.horizon, lengths.max()) - 1
-    is_whole = is_long | _terminates(view, firsts + lengths)
+    is_whole = is_long | _terminates(eval_set, firsts + lengths)
     kept = is_whole if is_whole.sum() >= min(_FEWEST, len(firsts) / 2) else lengths > 0
     return firsts[kept], np.minimum(lengths[kept], objective.horizon), may_outlive[kept]
 
 
-def _terminates(view: View, ends: np.ndarray) -> np.ndarray:
-    return np.isin(ends, (view.log.starts + view.log.lengths)[view.log.terminated])
+def _terminates(eval_set: EvalSet, ends: np.ndarray) -> np.ndarray:
+    return np.isin(ends, (eval_set.log.starts + eval_set.log.lengths)[eval_set.log.terminated])

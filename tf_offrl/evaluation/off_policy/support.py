@@ -6,7 +6,7 @@ import numpy as np
 
 from tf_offrl.evaluation.off_policy.candidates import Candidate
 from tf_offrl.evaluation.off_policy.clone import Clone
-from tf_offrl.evaluation.off_policy.view import View
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
 
 _N_ROWS, _N_NEIGHBOURS, _CHUNK, _MOST_SEARCHED = 1024, 10, 128, 50_000
 _FAR, _NEAR_ENOUGH = 1.5, 0.05
@@ -25,26 +25,26 @@ class Unsupported:
 class Support:
     """Asks each candidate at one sample of the logged states."""
 
-    def __init__(self, view: View, clone: Clone | None) -> None:
+    def __init__(self, eval_set: EvalSet, clone: Clone | None) -> None:
         """`clone` is needed for discrete actions."""
-        self._view = view
-        self._steps = np.sort(view.rng().permutation(len(view.actions))[:_N_ROWS])
-        if view.task.actions.discrete:
+        self._eval_set = eval_set
+        self._steps = np.sort(eval_set.rng().permutation(len(eval_set.actions))[:_N_ROWS])
+        if eval_set.task.actions.discrete:
             assert clone is not None
-            rare = min(_RARE, 0.1 / view.task.actions.size)
+            rare = min(_RARE, 0.1 / eval_set.task.actions.size)
             self._is_rare = clone.log_probabilities(self._steps) < np.log(rare)
         else:
-            self._nearby = view.actions[self._neighbours()]
-            usual = np.percentile(self._distances(view.actions[self._steps]), 95)
+            self._nearby = eval_set.actions[self._neighbours()]
+            usual = np.percentile(self._distances(eval_set.actions[self._steps]), 95)
             self._far = _FAR * usual + _NEAR_ENOUGH
 
     def unsupported(self, candidate: Candidate) -> Unsupported | None:
         """None if its actions are not finite."""
         candidate.load()
-        actions = candidate.actions_at(self._view.positions[self._steps])
+        actions = candidate.actions_at(self._eval_set.positions[self._steps])
         if not np.isfinite(actions).all():
             return None
-        if self._view.task.actions.discrete:
+        if self._eval_set.task.actions.discrete:
             is_far, is_outside = self._is_rare[np.arange(len(actions)), actions], np.zeros(1, bool)
         else:
             is_outside = (np.abs(actions) > 1 + _NEAR_ENOUGH).any(axis=1)
@@ -54,17 +54,17 @@ class Support:
 
     def _neighbours(self) -> np.ndarray:
         """The steps at the nearest states of other blocks."""
-        view = self._view
-        searched = view.rng().permutation(len(view.actions))[:_MOST_SEARCHED]
+        eval_set = self._eval_set
+        searched = eval_set.rng().permutation(len(eval_set.actions))[:_MOST_SEARCHED]
         asked, states = (
-            view.newest(view.standardized(view.rows[view.positions[steps]]))
+            eval_set.newest(eval_set.standardized(eval_set.rows[eval_set.positions[steps]]))
             for steps in (self._steps, searched)
         )
         squares, nearest, n = (states**2).sum(axis=1), [], min(_N_NEIGHBOURS, len(searched))
         for start in range(0, len(asked), _CHUNK):
             chunk = slice(start, start + _CHUNK)
             distances = squares - 2 * asked[chunk] @ states.T
-            distances[view.block[self._steps[chunk], None] == view.block[searched]] = np.inf
+            distances[eval_set.block[self._steps[chunk], None] == eval_set.block[searched]] = np.inf
             nearest.append(np.argpartition(distances, n - 1, axis=1)[:, :n])
         return searched[np.concatenate(nearest)]
 

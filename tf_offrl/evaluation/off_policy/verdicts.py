@@ -20,7 +20,7 @@ _Z = 1.96
 
 
 def judge(
-    found: Evidence,
+    evidence: Evidence,
     candidate: Candidate,
     baseline: Candidate | None,
     n_compared: int,
@@ -28,22 +28,22 @@ def judge(
     is_unseen: bool,
 ) -> dict[str, Any] | None:
     """Its row, with its gain over `baseline` or the logging policy. None if that is not finite."""
-    estimates = found.estimates(candidate, baseline, n_compared)
-    lead = next(iter(estimates))
-    value, gain = estimates[lead].value, estimates[lead].gain
+    estimates = evidence.estimates(candidate, baseline, n_compared)
+    deciding = next(iter(estimates))
+    value, gain = estimates[deciding].value, estimates[deciding].gain
     if not np.isfinite([*dataclasses.astuple(value), *dataclasses.astuple(gain)]).all():
         return None
-    outcomes = limits.judge(found, candidate, n_compared)
-    grounds = _grounds_to_set_aside(found, candidate, lead)
+    outcomes = limits.judge(evidence, candidate, n_compared)
+    grounds = _grounds_to_set_aside(evidence, candidate, deciding)
     grounds += [
         f"breaks a limit: {each['limit']}"
         for each in outcomes["limits"]
         if each["verdict"] == limits.BROKEN
     ]
-    doubts = _few_matches(found, estimates)
-    if missing := _share_without_evidence(found, candidate, lead):
-        charge = missing * max(value.mean - _worst_value(found), 0)
-        value, gain = value.stretched(-charge), gain.stretched(-charge)
+    doubts = _few_matches(evidence, estimates)
+    if missing := _share_without_evidence(evidence, candidate, deciding):
+        charge = missing * max(value.mean - _worst_value(evidence), 0)
+        value, gain = value.widened(-charge), gain.widened(-charge)
         if missing >= 0.01 and not grounds:
             doubts.append(
                 f"no evidence: the log lacks {missing:.0%} of its decisions, so the interval "
@@ -51,93 +51,98 @@ def judge(
             )
     for name, other in estimates.items():
         is_sound = other.details.get("reliable", True)
-        if lead == "model" and is_sound and other.gain.high < 0 < gain.low:
-            value, gain = value.holding(other.value), gain.holding(other.gain)
+        if deciding == "model" and is_sound and other.gain.high < 0 < gain.low:
+            value, gain = value.union(other.value), gain.union(other.gain)
             doubts.append(f"disagreement: the twin finds a gain, and {name} a loss")
-    objections = _objections(found, candidate, outcomes, is_unseen) if gain.mean > 0 else []
+    objections = _objections(evidence, candidate, outcomes, is_unseen) if gain.mean > 0 else []
     verdict = CANNOT_TELL
-    if found.view.n_blocks >= LEAST_BLOCKS:
+    if evidence.eval_set.n_blocks >= LEAST_BLOCKS:
         if gain.low > 0 and not grounds and not objections:
             verdict = BETTER
         elif gain.high < 0:
             verdict = WORSE
     return Estimate(value, gain).figures() | {
         "verdict": verdict,
-        "assumptions": _assumptions(found, lead),
+        "assumptions": _assumptions(evidence, deciding),
         "set_aside": bool(grounds),
         "warnings": grounds + objections + doubts,
         "estimators": {
-            name: each.figures() | {"used": name == lead} for name, each in estimates.items()
+            name: each.figures() | {"used": name == deciding} for name, each in estimates.items()
         },
         **outcomes,
     }
 
 
-def logging_policy(found: Evidence) -> dict[str, Any]:
+def logging_policy(evidence: Evidence) -> dict[str, Any]:
     """Its value by the same estimators, beside what the log itself earned."""
-    value = found.replays.logged_value() if found.replays else found.critics[None].value(None)
+    value = (
+        evidence.replays.logged_value() if evidence.replays else evidence.critics[None].value(None)
+    )
     return {
         "estimate": value.mean,
         "low": value.low,
         "high": value.high,
         "std": value.std,
-        "earned": found.objective.logged(found.view.log),
+        "earned": evidence.objective.logged(evidence.eval_set.log),
         "warnings": [],
     }
 
 
-def _twin_vouches(found: Evidence, lead: str) -> bool:
+def _twin_covers_distance(evidence: Evidence, deciding: str) -> bool:
     """It allows for an amount's distance from the log. A choice that was never made has none."""
-    return lead == "model" and not found.view.task.actions.discrete
+    return deciding == "model" and not evidence.eval_set.task.actions.discrete
 
 
-def _share_without_evidence(found: Evidence, candidate: Candidate, lead: str) -> float:
+def _share_without_evidence(evidence: Evidence, candidate: Candidate, deciding: str) -> float:
     """The share of its decisions that the log surely lacks."""
-    weighting, unsupported = found.weightings.get(None), found.unsupported[candidate]
-    if _twin_vouches(found, lead):
+    robust, unsupported = evidence.doubly_robust.get(None), evidence.unsupported[candidate]
+    if _twin_covers_distance(evidence, deciding):
         return 0.0
     share, error = unsupported.share, unsupported.standard_error
     # A fitted density is too rough for its ratios to have a mean of 1.
-    are_fine = found.objective.is_one_step and found.view.task.actions.discrete
-    if weighting and (weighting.is_logged or are_fine) and not candidate.stateful:
-        ratios = weighting.ratios(candidate)
+    are_fine = evidence.objective.is_one_step and evidence.eval_set.task.actions.discrete
+    if robust and (robust.is_logged or are_fine) and not candidate.stateful:
+        ratios = robust.ratios(candidate)
         share, error = 1 - ratios.mean(), ratios.std() / np.sqrt(len(ratios))
     return float(max(share - _Z * error, 0))
 
 
-def _worst_value(found: Evidence) -> float:
+def _worst_value(evidence: Evidence) -> float:
     """A convention and no bound, since what was never tried may be worse than all that was."""
-    log, objective = found.view.log, found.objective
+    log, objective = evidence.eval_set.log, evidence.objective
     worst = float(log.rewards.min()) * objective.counted_steps(log)
     may_end_early = log.terminated.any() and not objective.is_one_step
     return min(worst, float(log.rewards.min())) if may_end_early else worst
 
 
-def _assumptions(found: Evidence, lead: str) -> list[str]:
+def _assumptions(evidence: Evidence, deciding: str) -> list[str]:
     """Clauses for the verdict's own sentence."""
     clauses = []
-    if found.objective.kind == "per_step":
-        by_twin = found.replays and lead == "model"
-        horizon = found.replays.horizon if by_twin else found.objective.horizon  # type: ignore[union-attr]
+    if evidence.objective.kind == "per_step":
+        by_twin = evidence.replays and deciding == "model"
+        horizon = evidence.replays.horizon if by_twin else evidence.objective.horizon  # type: ignore[union-attr]
         clauses.append(f"over the next {horizon:,} steps")
-    if lead != "weighted" or not found.weightings[None].is_logged:
+    if deciding != "weighted" or not evidence.doubly_robust[None].is_logged:
         clauses.append("if nothing unlogged swayed the actions")
     return clauses
 
 
-def _grounds_to_set_aside(found: Evidence, candidate: Candidate, lead: str) -> list[str]:
-    grounds, unsupported = [], found.unsupported[candidate]
-    replay = found.replays.of[candidate] if found.replays else None
+def _grounds_to_set_aside(evidence: Evidence, candidate: Candidate, deciding: str) -> list[str]:
+    grounds, unsupported = [], evidence.unsupported[candidate]
+    replay = evidence.replays.of[candidate] if evidence.replays else None
     if candidate.diverged:
         grounds.append("diverged: in training, its Q values left the range that rewards allow")
-    if None in found.critics and found.critics[None].outside.get(candidate, 0) > _MOST_OUTSIDE:
+    if (
+        None in evidence.critics
+        and evidence.critics[None].outside.get(candidate, 0) > _MOST_OUTSIDE
+    ):
         grounds.append("diverging: FQE's targets left the range that the rewards allow")
     if unsupported.out_of_range > _MOST_OUT_OF_RANGE:
         grounds.append(
             f"unsupported: {unsupported.out_of_range:.0%} of its actions lie beyond the log's, "
-            f"which are of {found.view.task.actions.describe()}"
+            f"which are of {evidence.eval_set.task.actions.describe()}"
         )
-    elif not _twin_vouches(found, lead) and unsupported.share > _MOST_UNSUPPORTED:
+    elif not _twin_covers_distance(evidence, deciding) and unsupported.share > _MOST_UNSUPPORTED:
         grounds.append(
             f"unsupported: {unsupported.share:.0%} of its actions are unlike any logged in "
             "similar states"
@@ -156,7 +161,7 @@ def _grounds_to_set_aside(found: Evidence, candidate: Candidate, lead: str) -> l
 
 
 def _objections(
-    found: Evidence, candidate: Candidate, outcomes: dict[str, Any], is_unseen: bool
+    evidence: Evidence, candidate: Candidate, outcomes: dict[str, Any], is_unseen: bool
 ) -> list[str]:
     """Why a gain is still not called better."""
     objections = [
@@ -166,8 +171,8 @@ def _objections(
     ]
     if not is_unseen:
         objections.append("seen: it may only look better because it was trained on this data")
-    if found.replays and found.objective.kind == "per_step":
-        if drifting := found.replays.names(found.replays.of[candidate].drifts):
+    if evidence.replays and evidence.objective.kind == "per_step":
+        if drifting := evidence.replays.names(evidence.replays.of[candidate].drifts):
             objections.append(
                 f"{DRIFTING}: {listed(drifting)} is still moving away from the log's when the "
                 "replay ends, so its gain may be borrowed from the future"
@@ -175,9 +180,9 @@ def _objections(
     return objections
 
 
-def _few_matches(found: Evidence, estimates: dict[str, Estimate]) -> list[str]:
+def _few_matches(evidence: Evidence, estimates: dict[str, Estimate]) -> list[str]:
     weighted = estimates.get("weighted")
-    if not weighted or weighted.details["reliable"] or not found.objective.is_one_step:
+    if not weighted or weighted.details["reliable"] or not evidence.objective.is_one_step:
         return []
     return [
         f"few matches: its weights amount to {weighted.details['effective_size']:.3g} logged "

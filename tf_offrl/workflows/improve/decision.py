@@ -11,8 +11,8 @@ from tf_offrl.runs.directory import Row
 from tf_offrl.runs.run import Run
 from tf_offrl.workflows.improve.forward import InTurn
 from tf_offrl.workflows.improve.ladder import Rung
-from tf_offrl.workflows.selection import entrants, judged_data
-from tf_offrl.workflows.selection.entrants import Entrant
+from tf_offrl.workflows.selection import entries, judged_data
+from tf_offrl.workflows.selection.entries import Entry
 from tf_offrl.workflows.selection.judged_data import JudgedData
 from tf_offrl.workflows.selection.page import DEPLOY, KEEP, TRIAL
 from tf_offrl.workflows.selection.ranking import Selection, cautions, outcomes, sentence
@@ -28,7 +28,7 @@ class Decision:
     """
 
     next: str
-    chosen: Entrant
+    chosen: Entry
     row: Row
     selection: Selection
     untried: list[str]
@@ -48,7 +48,7 @@ class Decision:
         elif self.next == KEEP:
             may_help = self.untried and not self.is_settled
             step = "run again with more --minutes" if may_help else "log more varied actions"
-            best, subject = selection.rows[0], f"the best candidate, {selection.entrants[0].label},"
+            best, subject = selection.rows[0], f"the best candidate, {selection.entries[0].label},"
             lines = [
                 f"Keep {present}, and {step}: nothing that was tried shows a gain over it.",
                 sentence(best, subject, selection.baseline_label),
@@ -94,15 +94,15 @@ def decide(
     The intervals allow for every rung of the ladder, so a second look needs no further allowance.
     A trial's log may have earned `shortfall` less than its better arm, which a gain must make up.
     """
-    offered = {rung: _entrants(rung, group) for rung, group in runs.items() if group}
+    offered = {rung: _entries(rung, group) for rung, group in runs.items() if group}
     judged = [each for group in offered.values() for each in group]
-    rival = entrants.of_anything(deployed) if deployed else None
+    rival = entries.of_anything(deployed) if deployed else None
     console.say(f"Judging {len(judged)} candidates on {data.part.n_transitions:,} held-out steps.")
     trained = (group[-1] for group in runs.values() if group)
     seen_by = [run for run in trained if judged_data.has_repeats(run, data.part, is_held_out=True)]
     data, n_others = dataclasses.replace(data, seen_by=seen_by), len(runs) - len(offered)
     selection = Selection(judged, data, *settings, baseline=rival, seed=seed, n_others=n_others)
-    rows = dict(zip(selection.entrants, selection.rows, strict=True))
+    rows = dict(zip(selection.entries, selection.rows, strict=True))
     rung_of = {each: rung for rung, group in offered.items() for each in group if each in rows}
     untried = [rung.name for rung in runs if rung not in rung_of.values()]
 
@@ -114,7 +114,7 @@ def decide(
                 f"earned {console.figure(shortfall)} more than that"
             )
     if (best := selection.rows[0])["verdict"] == BETTER:
-        chosen = selection.entrants[0]
+        chosen = selection.entries[0]
         free = [row["gain"] for each, row in rows.items() if not rung_of[each].uses_twin]
         is_settled = (
             selection.evidence.objective.is_one_step
@@ -134,7 +134,7 @@ def decide(
         even = dict.fromkeys(("gain", "gain_low", "gain_high"), 0.0) | {"verdict": CANNOT_TELL}
         return Decision(KEEP, rival, rival.name | even, selection, untried)
     clones = [each for each in judged if each in rows and rung_of[each].is_clone]
-    kept = _best_clone(clones, rows) if clones else selection.entrants[0]
+    kept = _best_clone(clones, rows) if clones else selection.entries[0]
     replays = selection.evidence.replays
     return Decision(
         KEEP, kept, rows[kept], selection, untried, bool(replays and replays.lacks_variation)
@@ -149,7 +149,7 @@ def is_promising(row: Row) -> bool:
     )
 
 
-def _best_clone(clones: Sequence[Entrant], rows: Mapping[Entrant, Row]) -> Entrant:
+def _best_clone(clones: Sequence[Entry], rows: Mapping[Entry, Row]) -> Entry:
     """It draws its actions only if that is clearly better."""
     steady = clones[0]
     return next(
@@ -157,7 +157,7 @@ def _best_clone(clones: Sequence[Entrant], rows: Mapping[Entrant, Row]) -> Entra
     )
 
 
-def _entrants(rung: Rung, runs: Sequence[Run]) -> list[Entrant]:
+def _entries(rung: Rung, runs: Sequence[Run]) -> list[Entry]:
     """A clone that draws its actions may be the better copy of a noisy logging policy."""
     labels: list[str | None] = [None]
     if rung.is_clone or rung.uses_twin:
@@ -165,7 +165,7 @@ def _entrants(rung: Rung, runs: Sequence[Run]) -> list[Entrant]:
         labels = (
             [*names] if rung.uses_twin else [None, *(n for n in names if n in RECORDING_POLICIES)]
         )
-    by_run = [entrants.of_run(run, "latest", labels) for run in runs]
+    by_run = [entries.of_run(run, "latest", labels) for run in runs]
     if len(runs) == 1:
         return by_run[0]
     return [

@@ -12,7 +12,7 @@ import numpy as np
 from tf_offrl.data import holdout
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.evaluation.off_policy.candidates import Candidate
-from tf_offrl.evaluation.off_policy.view import View
+from tf_offrl.evaluation.off_policy.eval_set import EvalSet
 
 HOLDOUTS = (0.8, 0.6, 0.4, 0.2)
 _TURN = "turn"
@@ -36,10 +36,13 @@ class InTurn(Candidate):
         self.label, self.history, self.stateful = last.label, last.history, last.stateful
         self.diverged = any(each.diverged for each in candidates)
 
-    def join(self, view: View) -> None:
-        self.view, self._turns = view, np.repeat(view.log.extras[_TURN], 2)  # Of each observation.
+    def join(self, eval_set: EvalSet) -> None:
+        self.eval_set, self._turns = (
+            eval_set,
+            np.repeat(eval_set.log.extras[_TURN], 2),
+        )  # Of each observation.
         for candidate in self._candidates:
-            candidate.join(view)
+            candidate.join(eval_set)
 
     def actions_at(self, positions: np.ndarray, draw: int = 0) -> np.ndarray:
         return self._in_turn(positions, lambda each, own: each.actions_at(positions[own], draw))

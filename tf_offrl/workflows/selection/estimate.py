@@ -4,7 +4,7 @@ from typing import Any
 
 from tf_offrl.core.limits import Limits
 from tf_offrl.evaluation.off_policy.settings import FQE, Judging
-from tf_offrl.workflows.selection import entrants, judged_data
+from tf_offrl.workflows.selection import entries, judged_data
 from tf_offrl.workflows.selection.ranking import Selection
 
 
@@ -26,12 +26,12 @@ def estimate(
     `limits` are by default those that the runs were trained under.
     """
     given = list(candidates) if isinstance(candidates, list | tuple) else [candidates]
-    offered = [*map(entrants.of_anything, given)]
-    rival = None if baseline is None else entrants.of_anything(baseline)
-    runs, judging = [entrant.run for entrant in offered if entrant.run], judging or Judging()
+    offered = [*map(entries.of_anything, given)]
+    rival = None if baseline is None else entries.of_anything(baseline)
+    runs, judging = [entry.run for entry in offered if entry.run], judging or Judging()
     data = judged_data.for_runs(runs, dataset, limits, judging.outcomes())
     found = Selection(offered, data, fqe or FQE(), judging, baseline=rival, seed=seed)
     return [
-        row | {"candidate": offered.index(entrant)}
-        for row, entrant in zip(found.rows, found.entrants, strict=True)
+        row | {"candidate": offered.index(entry)}
+        for row, entry in zip(found.rows, found.entries, strict=True)
     ]

@@ -15,7 +15,7 @@ from tf_offrl.evaluation.off_policy.verdicts import WORSE
 from tf_offrl.runs.directory import Row
 from tf_offrl.workflows.pages import behaviour, page
 from tf_offrl.workflows.pages.charts import Chart, chart
-from tf_offrl.workflows.selection.entrants import Entrant
+from tf_offrl.workflows.selection.entries import Entry
 from tf_offrl.workflows.selection.ranking import Selection
 
 DEPLOY, TRIAL, KEEP = "deploy", "trial", "keep"
@@ -26,7 +26,7 @@ _MOST_ACTIONS, _MOST_READINGS, _MOST_STEPS = 2, 2, 300
 def write_page(
     path: Path,
     selection: Selection,
-    chosen: Entrant,
+    chosen: Entry,
     step: str,
     *,
     notes: Sequence[str] = (),
@@ -42,8 +42,8 @@ def write_page(
         find_warnings(selection.data.whole),
     )
     # If nothing is worth trying, the figures are those of the candidate that came closest.
-    shown = selection.entrants[0] if step == KEEP else chosen
-    row = selection.rows[selection.entrants.index(shown)]
+    shown = selection.entries[0] if step == KEEP else chosen
+    row = selection.rows[selection.entries.index(shown)]
     headline, reason = _decision(step, row, names[shown], present)
     sample = selection.differences(shown).sample
     ends = row["gain"], row["gain_low"], row["gain_high"], row["estimate"] - row["gain"]
@@ -98,12 +98,12 @@ def _per(objective: Objective) -> str:
     )
 
 
-def _names(selection: Selection) -> dict[Entrant, str]:
+def _names(selection: Selection) -> dict[Entry, str]:
     """Each candidate by its agent, and by whatever else tells it from the others."""
-    folders = {each: each.run.root_dir.resolve() for each in selection.entrants if each.run}
+    folders = {each: each.run.root_dir.resolve() for each in selection.entries if each.run}
     common = os.path.commonpath([folder.parent for folder in folders.values()] or [Path()])
     has_seeds = len({folder.name for folder in folders.values()}) > 1
-    names = {each: each.label for each in selection.entrants}
+    names = {each: each.label for each in selection.entries}
     for each, folder in folders.items():
         assert each.run is not None
         parts = folder.relative_to(common).parts
@@ -120,7 +120,7 @@ def _names(selection: Selection) -> dict[Entrant, str]:
     return names
 
 
-def _candidates(selection: Selection, names: dict[Entrant, str]) -> list[dict[str, Any]]:
+def _candidates(selection: Selection, names: dict[Entry, str]) -> list[dict[str, Any]]:
     """Bars share one scale, which those that were set aside may run off."""
     sound = [row for row in selection.rows if not row["set_aside"]] or selection.rows
     ends = [0, *(row[side] for row in sound for side in ("gain_low", "gain_high"))]
@@ -131,18 +131,18 @@ def _candidates(selection: Selection, names: dict[Entrant, str]) -> list[dict[st
     return [
         row
         | {
-            "name": names[entrant],
+            "name": names[entry],
             "ends": page.Gain(row["gain"], row["gain_low"], row["gain_high"]).ends,
             "words": "set aside" if row["set_aside"] else row["verdict"].replace("_", " "),
             "bar": list(map(place, (row["gain_low"], row["gain"], row["gain_high"], 0))),
         }
-        for entrant, row in zip(selection.entrants, selection.rows, strict=True)
+        for entry, row in zip(selection.entries, selection.rows, strict=True)
     ]
 
 
-def _replay(selection: Selection, entrant: Entrant, sample: Sample) -> list[Chart]:
+def _replay(selection: Selection, entry: Entry, sample: Sample) -> list[Chart]:
     """The actions and readings that move most, and the reward."""
-    if not (found := selection.replay(entrant)) or len(found[0].rewards) < 3:
+    if not (found := selection.replay(entry)) or len(found[0].rewards) < 3:
         return []
     (logged, replayed), layout = found, sample.layout
     n = min(len(logged.rewards), len(replayed.rewards), _MOST_STEPS)

@@ -1,4 +1,4 @@
-"""Ranking entrants by what the estimators found, and saying what that means."""
+"""Ranking candidates by what the estimators found, and saying what that means."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from tf_offrl.evaluation.off_policy.settings import FQE, Judging
 from tf_offrl.evaluation.off_policy.verdicts import BETTER, LEAST_BLOCKS, WORSE
 from tf_offrl.plots.selection import draw_selection
 from tf_offrl.runs.directory import Row
-from tf_offrl.workflows.selection.entrants import Entrant
+from tf_offrl.workflows.selection.entries import Entry
 from tf_offrl.workflows.selection.judged_data import JudgedData
 
 _TITLES = {
@@ -42,7 +42,7 @@ class Steps:
 
 
 class Selection:
-    """`rows` and `entrants` are best first, by the low end of the gain's interval.
+    """`rows` and `entries` are best first, by the low end of the gain's interval.
 
     Those that are proven come first, and those that are set aside last.
 
@@ -51,47 +51,47 @@ class Selection:
 
     def __init__(
         self,
-        entrants: Sequence[Entrant],
+        entries: Sequence[Entry],
         data: JudgedData,
         fqe: FQE,
         judging: Judging,
         *,
-        baseline: Entrant | None = None,
+        baseline: Entry | None = None,
         seed: int = 0,
         n_others: int = 0,
     ) -> None:
         """`n_others` counts further candidates that these rows have judged, or may yet judge."""
-        if not entrants:
+        if not entries:
             raise InputError("There is no candidate, or no checkpoint could be read.")
         self.data, self.baseline = data, baseline
         self.baseline_label = baseline.label if baseline else "the logging policy"
         objective = Objective.fitting(data.whole, fqe)
-        everyone = [entrant.candidate for entrant in (*entrants, baseline) if entrant]
+        everyone = [entry.candidate for entry in (*entries, baseline) if entry]
         self.evidence = estimates.gather(
             data.part, objective, everyone, data.outcomes, fqe, judging, seed
         )
         if baseline and baseline.candidate not in self.evidence.unsupported:
             raise InputError(f"The baseline {baseline.label} gives actions that are not finite.")
-        self._n_compared = len(entrants) + n_others
+        self._n_compared = len(entries) + n_others
         self.log, ranked = verdicts.logging_policy(self.evidence), []
-        for entrant in (e for e in entrants if e.candidate in self.evidence.unsupported):
-            if row := self.compare(entrant, baseline):
-                ranked.append((entrant, row))
+        for entry in (e for e in entries if e.candidate in self.evidence.unsupported):
+            if row := self.compare(entry, baseline):
+                ranked.append((entry, row))
             else:
-                console.warn(f"{entrant.label} has no finite estimate, and is not ranked.")
+                console.warn(f"{entry.label} has no finite estimate, and is not ranked.")
         if not ranked:
             raise TrainingError("No candidate has a finite estimate.")
         ranked.sort(key=lambda pair: _rank(pair[1]))
-        self.entrants, self.rows = [pair[0] for pair in ranked], [pair[1] for pair in ranked]
+        self.entries, self.rows = [pair[0] for pair in ranked], [pair[1] for pair in ranked]
 
-    def compare(self, entrant: Entrant, other: Entrant | None) -> Row | None:
-        """The entrant's row, with its gain over `other` or over the logging policy."""
-        is_unseen = entrant.run not in self.data.seen_by
+    def compare(self, entry: Entry, other: Entry | None) -> Row | None:
+        """The entry's row, with its gain over `other` or over the logging policy."""
+        is_unseen = entry.run not in self.data.seen_by
         against = other.candidate if other else None
         row = verdicts.judge(
-            self.evidence, entrant.candidate, against, self._n_compared, is_unseen=is_unseen
+            self.evidence, entry.candidate, against, self._n_compared, is_unseen=is_unseen
         )
-        return row and entrant.name | row | {"logging_policy": self.log["estimate"]}
+        return row and entry.name | row | {"logging_policy": self.log["estimate"]}
 
     def verdict(self) -> list[str]:
         """Sentences on the first row."""
@@ -99,30 +99,30 @@ class Selection:
         if best["set_aside"]:
             return ["Cannot tell which is best: every candidate is set aside.", *cautions(best)]
         lines = [sentence(best, "rank 1", self.baseline_label), *outcomes(best), *cautions(best)]
-        if self.entrants[0].run in self.data.seen_by:
+        if self.entries[0].run in self.data.seen_by:
             lines.append(
                 "It was trained on the judged data, so it cannot be called better. Train with "
                 "--holdout=0.2, or pass other data as --dataset."
             )
         if len(self.rows) > 1 and not self.rows[1]["set_aside"]:
-            if (self.compare(*self.entrants[:2]) or {}).get("gain_low", 0) <= 0:
+            if (self.compare(*self.entries[:2]) or {}).get("gain_low", 0) <= 0:
                 lines.append("Cannot tell rank 1 from rank 2.")
         return lines
 
     def method(self) -> list[str]:
         """Sentences on how the figures were reached."""
-        found, view = self.evidence, self.evidence.view
+        found, eval_set = self.evidence, self.evidence.eval_set
         used = [title for name, title in _TITLES.items() if name not in found.unused]
         lines = [
             f"Judged on {self.data.describe()}, by {' and '.join(used)}.",
             f"A value is {found.objective.describe()}.",
             *(f"Not used: {_TITLES[name]}, because {why}." for name, why in found.unused.items()),
         ]
-        if view.log.n_transitions < self.data.part.n_transitions:
-            lines.append(f"FQE.n_train keeps {view.log.n_transitions:,} of those steps.")
-        if view.history.frames > 1:
-            lines.append(f"The estimators see the last {view.history.frames} steps.")
-        if found.weightings and not found.weightings[None].is_logged:
+        if eval_set.log.n_transitions < self.data.part.n_transitions:
+            lines.append(f"FQE.n_train keeps {eval_set.log.n_transitions:,} of those steps.")
+        if eval_set.history.frames > 1:
+            lines.append(f"The estimators see the last {eval_set.history.frames} steps.")
+        if found.doubly_robust and not found.doubly_robust[None].is_logged:
             lines.append("The log has no propensities, so the weights use fitted ones.")
         if found.replays:
             twin = found.replays.model.twin
@@ -130,29 +130,29 @@ class Selection:
             lines.append(f"The twin takes the reward from {source}.")
             if copied := found.replays.names(twin.is_moved.numpy() == 0):
                 lines.append(f"No action was seen to move {listed(copied)}, so the twin copies it.")
-        if view.n_blocks < LEAST_BLOCKS:
+        if eval_set.n_blocks < LEAST_BLOCKS:
             lines.append(f"A verdict needs at least {LEAST_BLOCKS} episodes.")
         return lines
 
-    def differences(self, entrant: Entrant) -> differences.Differences:
-        view = self.evidence.view
-        steps = view.rng().permutation(len(view.actions))[:_ROWS_COMPARED]
-        entrant.candidate.load()
+    def differences(self, entry: Entry) -> differences.Differences:
+        eval_set = self.evidence.eval_set
+        steps = eval_set.rng().permutation(len(eval_set.actions))[:_ROWS_COMPARED]
+        entry.candidate.load()
         return differences.compare(
-            view.log.observations[view.positions[steps]],
-            view.actions[steps],
-            entrant.candidate.actions_at(view.positions[steps]),
-            view.log.observation_layout,
-            view.log.action_layout,
+            eval_set.log.observations[eval_set.positions[steps]],
+            eval_set.actions[steps],
+            entry.candidate.actions_at(eval_set.positions[steps]),
+            eval_set.log.observation_layout,
+            eval_set.log.action_layout,
         )
 
-    def replay(self, entrant: Entrant) -> tuple[Steps, Steps] | None:
+    def replay(self, entry: Entry) -> tuple[Steps, Steps] | None:
         """One stretch as it was logged, and as the twin replays it. None if there is no twin."""
         if not (replays := self.evidence.replays):
             return None
-        layout, stretches = self.evidence.view.task.actions, replays.stretches
+        layout, stretches = self.evidence.eval_set.task.actions, replays.stretches
         rows = stretches.rows[stretches.is_logged[:, 0], 0]
-        logged, replayed = replays.model.logged, replays.of[entrant.candidate].example
+        logged, replayed = replays.model.logged, replays.of[entry.candidate].example
 
         def steps(following: np.ndarray, actions: np.ndarray, values: np.ndarray) -> Steps:
             given = actions if layout.discrete else layout.centre + layout.half_width * actions
@@ -164,7 +164,7 @@ class Selection:
         )
 
     def draw(self, path: Path) -> None:
-        rows = [row | {"label": e.label} for row, e in zip(self.rows, self.entrants, strict=True)]
+        rows = [row | {"label": e.label} for row, e in zip(self.rows, self.entries, strict=True)]
         draw_selection(path, rows, self.baseline_label)
 
 

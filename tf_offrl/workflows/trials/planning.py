@@ -74,8 +74,8 @@ def plan_trial(
             f"--outcome_range must hold every outcome, and the log's run from "
             f"{outcomes.min():.6g} to {outcomes.max():.6g}."
         )
-    surprises = outcomes - statistics.forecasts(outcomes, outcomes.mean())
-    sigma = max(float(np.sqrt(np.mean(surprises**2))), gain / 10)
+    residuals = outcomes - statistics.forecasts(outcomes, outcomes.mean())
+    sigma = max(float(np.sqrt(np.mean(residuals**2))), gain / 10)
     salt = secrets.token_hex(16) if seed is None else hashlib.sha256(b"%d" % seed).hexdigest()[:32]
     try:
         with files.scratch_in(folder.absolute().parent) as scratch:

@@ -6,7 +6,7 @@ from scipy import stats
 from tf_offrl.data import arrays
 
 
-class Weighted:
+class ImportanceWeights:
     """Episodes laid end to end, with the logarithm of pi(a|s) / b(a|s) for each step.
 
     `first_values` is V(s_0) for each episode, and `errors` is r + discount m V(s') - Q(s, a).
@@ -36,7 +36,7 @@ class Weighted:
         self._discounts = discount**steps
         self.returns = self._rewards.sum(axis=1)
         # To first order, the gain is the covariance of these with the returns.
-        self.agreements = np.expm1(np.minimum(ratios, 300)).sum(axis=1)
+        self.excess_ratios = np.expm1(np.minimum(ratios, 300)).sum(axis=1)
 
     @property
     def weights(self) -> np.ndarray:
@@ -72,15 +72,15 @@ class Weighted:
         starts = self.lengths.cumsum() - self.lengths
         return first_values + np.add.reduceat(self._discounts * self.ratios * errors, starts, -1)
 
-    def redrawn(self, counts: np.ndarray) -> np.ndarray:
-        """WDR for each row of [redraws, episodes], with the weights normalised anew."""
+    def bootstrapped(self, counts: np.ndarray) -> np.ndarray:
+        """WDR for each row of [resamples, episodes], with the weights normalised anew."""
         sums = counts @ (self._relative * self._errors), counts @ self._relative
         return counts @ self.first_values / counts.sum(axis=1) + _ratio(*sums, 0).sum(axis=1)
 
-    def pooled_error(self, other: "Weighted | None" = None) -> float:
+    def pooled_error(self, other: "ImportanceWeights | None" = None) -> float:
         """The standard error of the gain over the log, or over `other`, if all steps were as noisy.
 
-        Redraws cannot show the noise of a rare reward that the heavy episodes happen to lack.
+        The bootstrap cannot show the noise of a rare reward that the heavy episodes happen to lack.
         """
         change = self._normalized(0) - (1 if other is None else other._normalized(0))
         is_live = np.arange(change.shape[1]) < self.lengths[:, None]
@@ -107,7 +107,7 @@ def lower_bounds(terms: np.ndarray, most: float, delta: float = 0.05) -> dict[st
     return {name: float(mean - width) for name, width in widths.items()}
 
 
-def redraws(n_episodes: int, n_redraws: int, rng: np.random.Generator) -> np.ndarray:
-    """[redraws, episodes]: how often each is drawn."""
-    drawn = (rng.integers(n_episodes, size=n_episodes) for _ in range(n_redraws))
+def bootstrap_counts(n_episodes: int, n_resamples: int, rng: np.random.Generator) -> np.ndarray:
+    """[resamples, episodes]: how often each is drawn."""
+    drawn = (rng.integers(n_episodes, size=n_episodes) for _ in range(n_resamples))
     return np.array([np.bincount(each, minlength=n_episodes) for each in drawn], np.float32)

@@ -17,7 +17,7 @@ from tf_offrl.runs.run import Run
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Entrant:
+class Entry:
     """`name` begins its row. A function has no run."""
 
     name: Row
@@ -29,7 +29,7 @@ class Entrant:
         return self.candidate.label
 
 
-def of_run(run: Run, checkpoint: int | str, policies: Sequence[str | None] = ()) -> list[Entrant]:
+def of_run(run: Run, checkpoint: int | str, policies: Sequence[str | None] = ()) -> list[Entry]:
     """One for each policy, or the default, at each of those checkpoints that can be read."""
     agent, steps = run.build_agent(), []
     for choice in run.choose_steps(checkpoint):
@@ -40,7 +40,7 @@ def of_run(run: Run, checkpoint: int | str, policies: Sequence[str | None] = ())
                 raise
             console.warn(f"{error}. Skipping it.")
     restore = functools.lru_cache(1)(functools.partial(run.restore, agent))
-    entrants = []
+    entries = []
     for label in policies or [None]:
         policy, first = UserPolicy(agent, run.task, label), None
         for step in steps:
@@ -53,11 +53,11 @@ def of_run(run: Run, checkpoint: int | str, policies: Sequence[str | None] = ())
             )
             first = first or candidate
             name = {"root_dir": str(run.root_dir), "step": step, "policy": policy.label}
-            entrants.append(Entrant(name, candidate, run))
-    return entrants
+            entries.append(Entry(name, candidate, run))
+    return entries
 
 
-def of_anything(given: Any) -> Entrant:
+def of_anything(given: Any) -> Entry:
     """A run stands for the default policy of its latest checkpoint."""
     if isinstance(given, str | os.PathLike):
         given = Run(given)
@@ -72,4 +72,4 @@ def of_anything(given: Any) -> Entrant:
             f"observations to actions, not {given!r}."
         )
     rule = Rule(given)
-    return Entrant({"root_dir": None, "step": None, "policy": rule.label}, rule)
+    return Entry({"root_dir": None, "step": None, "policy": rule.label}, rule)

@@ -21,11 +21,11 @@ from tf_offrl.sampling.derived import stacks_at
 from tf_offrl.sampling.placement import place
 from tf_offrl.training.learner import Learner
 
-WEIGHTS, FOLD = "member_weights", "fold"  # The columns that the view adds.
+WEIGHTS, FOLD = "member_weights", "fold"  # The columns that are added.
 _UPDATES_A_CALL = 200
 
 
-class View:
+class EvalSet:
     """`rows` has a flat stack for each stored observation, in the user's units.
 
     Actions, in the stacks too, are in the agent's units of bounds that hold every logged action.
@@ -42,8 +42,8 @@ class View:
         self.block = holdout.groups(log)
         self.n_blocks = int(self.block.max()) + 1
         self.period = periods.of_episodes(log, self.block[log.starts])
-        has_spells = periods.have_spells(log)
-        resampled = np.repeat(self.period, log.lengths) if has_spells else self.block
+        is_autocorrelated = periods.is_autocorrelated(log)
+        resampled = np.repeat(self.period, log.lengths) if is_autocorrelated else self.block
         self.resampled_block = resampled
         self.weights = _resampled(resampled.max() + 1, n_members, self.rng())[resampled]
         self.rows = _stacked(log, history)
@@ -61,12 +61,12 @@ class View:
         self.is_flag = _only_flags(self.rows)
         self.scale = np.where(self.is_flag | (std < 1e-6 * (1 + abs(self.mean))), 1, std)
 
-    def paid_by(self, column: str) -> "View":
+    def with_rewards_from(self, column: str) -> "EvalSet":
         """The same rows, with one of the extras in place of the rewards."""
-        view, paid = copy.copy(self), self.log.extras[column]
-        view.log = dataclasses.replace(self.log, rewards=paid)
-        view.dataset = dataclasses.replace(self.dataset, rewards=paid)
-        return view
+        eval_set, paid = copy.copy(self), self.log.extras[column]
+        eval_set.log = dataclasses.replace(self.log, rewards=paid)
+        eval_set.dataset = dataclasses.replace(self.dataset, rewards=paid)
+        return eval_set
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
@@ -158,7 +158,7 @@ def _resampled(n_blocks: int, n_members: int, rng: np.random.Generator) -> np.nd
     counts = np.ones((n_blocks, n_members), np.float32)
     # Shuffled, or a daily cycle could hide every morning from one member.
     lacking = rng.permutation(n_blocks) % n_members
-    for member in range(n_members * (n_blocks > 1)):
+    for member in range(n_members if n_blocks > 1 else 0):
         offered = np.flatnonzero(lacking != member)
         counts[:, member] = np.bincount(rng.choice(offered, n_blocks), minlength=n_blocks)
     return counts

@@ -5,9 +5,9 @@ import pandas
 import pytest
 
 from tests.support import close, real_file
-from tf_offrl.evaluation.off_policy import weights
+from tf_offrl.evaluation.off_policy import importance
+from tf_offrl.evaluation.off_policy.importance import ImportanceWeights
 from tf_offrl.evaluation.off_policy.intervals import Interval, rare_bound
-from tf_offrl.evaluation.off_policy.weights import Weighted
 
 # Each step is (ratio, reward, Q, V), and each episode terminates.
 THREE = [[(2, 1, 2, 2.5), (0.5, 2, 1, 1.5)], [(0.5, 0, 3, 2.5), (3, 4, 3, 2)], [(1.5, 3, 2, 2.5)]]
@@ -21,18 +21,18 @@ def weighted(episodes, discount=0.9):
     with np.errstate(divide="ignore"):
         logs = np.log(ratios)
     errors = rewards + discount * following - q
-    return Weighted(lengths, logs, rewards, v[ends - lengths], errors, discount)
+    return ImportanceWeights(lengths, logs, rewards, v[ends - lengths], errors, discount)
 
 
 def test_three_episodes():
     found = weighted(THREE)
     close(list(found.estimates().values()), [4.233333, 3.175, 4.566667, 3.425, 3.783333, 3.4625])
-    close(found.redrawn(np.ones((1, 3))), [3.4625])
+    close(found.bootstrapped(np.ones((1, 3))), [3.4625])
 
 
 def test_a_redraw_is_normalised_anew():
     twice_the_first = weighted([THREE[0], THREE[0], THREE[2]]).estimates()["wdr"]
-    close(weighted(THREE).redrawn(np.array([[2, 0, 1]])), [twice_the_first])
+    close(weighted(THREE).bootstrapped(np.array([[2, 0, 1]])), [twice_the_first])
 
 
 def test_without_a_critic_or_without_ratios():
@@ -73,14 +73,17 @@ def test_with_no_match_only_the_critic_is_left():
 
 def test_a_rare_reward_that_the_matches_lack_still_widens_the_interval():
     found = weighted([[(20.0 * (n < 50), n > 990, 0, 0)] for n in range(1000)])
-    assert found.redrawn(weights.redraws(1000, 50, np.random.default_rng(0))).std() == 0
+    assert (
+        found.bootstrapped(importance.bootstrap_counts(1000, 50, np.random.default_rng(0))).std()
+        == 0
+    )
     close(found.pooled_error(), np.sqrt(0.009 * 19 / 1000))
 
 
 def test_bounds():
     terms = np.repeat([0.0, 1.0], 50)
-    close(list(weights.lower_bounds(terms, 1).values()), [0.377613, 0.276562, 0.416562])
-    means = weights.redraws(100, 2000, np.random.default_rng(0)) @ terms / 100
+    close(list(importance.lower_bounds(terms, 1).values()), [0.377613, 0.276562, 0.416562])
+    means = importance.bootstrap_counts(100, 2000, np.random.default_rng(0)) @ terms / 100
     assert np.percentile(means, 5) == pytest.approx(0.42, abs=0.011)
 
 
@@ -122,8 +125,8 @@ def test_a_rare_cost_has_an_exact_bound():
 
 
 def test_intervals():
-    single = Interval.around(1, 0.5, freedom=4)
+    single = Interval.around(1, 0.5, df=4)
     close([single.low, single.high], [1 - 1.388223, 1 + 1.388223])
     assert Interval.around(1, 0.5, 4, n_compared=10).low < single.low
     both = Interval(1, -2, 4, 3).plus_error_of(Interval(9, 5, 13, 4))
-    assert both == Interval(1, -4, 6, 5) and both.holding(single.stretched(9)).high > 11
+    assert both == Interval(1, -4, 6, 5) and both.union(single.widened(9)).high > 11

@@ -225,7 +225,7 @@ def test_a_run_from_1_0_0_goes_on_reading_its_table_as_it_did(cli, tmp_path):
     for total in (6, 8):
         flags = ("--gin_file=run/config.gin", "--root_dir=run", f"--total_train_steps={total}")
         printed = cli("train_offline", *flags, "--dataset=logs")
-        assert "Resuming" in printed.err and "Data: 1 episodes" in printed.err
+        assert "Resuming" in printed.err and "Data: 1 episode," in printed.err
 
 
 @pytest.mark.slow

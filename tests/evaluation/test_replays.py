@@ -46,7 +46,7 @@ def test_a_gain_is_proven_unless_it_is_borrowed_or_breaks_a_limit():
     assert never["verdict"] == mean["verdict"] == "estimated" and mean["low"] < 0.1 < mean["high"]
     assert borrowing["verdict"] != "better" and borrowing["report"][0]["estimate"] > 0
     assert hot["set_aside"] and [each["verdict"] for each in hot["limits"]] == ["broken"] * 2
-    assert "beyond the data" in kinds(hot)
+    assert "beyond the data" in kinds(hot) and hot["gain_low"] < 0 < hot["gain"]
 
 
 @pytest.mark.slow

@@ -48,6 +48,10 @@ def command_line(command: str, **options: object) -> str:
     return " ".join([shlex.join(start), *given])
 
 
+def counted(n: int, thing: str) -> str:
+    return f"{n:,} {thing}" if n == 1 else f"{n:,} {thing}s"
+
+
 def plus_minus(mean: float, std: float) -> str:
     return f"{rounded(mean)} ± {rounded(std)}"
 

@@ -44,8 +44,8 @@ def describe_returns(dataset: Dataset) -> str:
 
 def introduce(dataset: Dataset) -> None:
     paid = f"return {describe_returns(dataset)}" if dataset.has_rewards else "no reward"
-    counts = f"{dataset.n_episodes:,} episodes, {dataset.n_transitions:,} transitions"
-    console.say(f"Data: {counts}, {paid}")
+    episodes = console.counted(dataset.n_episodes, "episode")
+    console.say(f"Data: {episodes}, {dataset.n_transitions:,} transitions, {paid}")
     for note in dataset.notes:
         console.say(f"  {note}")
     for warning in find_warnings(dataset):

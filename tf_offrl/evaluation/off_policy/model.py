@@ -22,7 +22,6 @@ from tf_offrl.twin.twin import Quantity, Steps, Twin, paired_ending
 
 _BATCH_SIZE, _ROWS_MEASURED = 192, 2048
 _NEGLIGIBLE = 1e-3  # The chance of being alive below which a replay stops.
-_MARGIN = 0.05  # Of the logged range's width.
 _NOISY, _NOISELESS = 0.15, 0.3  # The members' variance, as a share of their squared error.
 
 
@@ -32,7 +31,7 @@ class Trace(NamedTuple):
     following: Any
     values: Any
     ending: Any  # The chance that the step terminates.
-    is_beyond: Any
+    outside: Any  # How far the state lies beyond the logged range, in that range's widths.
     action: Any
     shift: Any  # The action, less the clone's.
     direct: Any  # The values of this action, had the states been the logged ones.
@@ -153,12 +152,12 @@ class TwinModel(Agent):
         if twin.endings is not None:
             paired = paired_ending(chance, residuals.ending, steps.ended)
             chance = tf.where(is_logged[:, None], paired, chance)
-        is_beyond = (twin.bounds.beyond(following) > _MARGIN) & ~self._is_flag
+        outside = tf.where(self._is_flag, 0.0, twin.bounds.beyond(following))
         trace = Trace(
             following,
             twin.quantities(stack, action, following) + residuals.values,
             chance,
-            tf.cast(tf.reduce_any(is_beyond, axis=-1, keepdims=True), tf.float32),
+            tf.reduce_max(outside, axis=-1, keepdims=True),
             action,
             shift,
             twin.quantities(steps.stack, action, residuals.following) + residuals.values,

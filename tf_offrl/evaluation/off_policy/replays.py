@@ -18,6 +18,7 @@ _LEAST_DITHER = 1e-3  # Of half an action's range. Less is rounding.
 _NEGLIGIBLE = 0.002  # Of a quantity's spread, a step. A copy of the controller is no gain.
 _CLIFF = 0.5  # At the edge of the logged states, something worse may begin that no fit has seen.
 _TAIL = 30
+_MARGIN, _FARTHEST = 0.05, 100  # In widths of the logged range.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Replay:
     breaches: np.ndarray  # The share of steps at which a quantity is positive.
     peaks: np.ndarray  # What a quantity would reach in thirty times as many steps.
     beyond: float  # The share of steps outside the logged range.
+    overshoot: float  # How far outside it they are on average, in its widths.
     rare: float  # The most that any column's share of rare values is above the log's.
     distance: float  # From the clone, as a multiple of what the logging policy varied.
     drifts: np.ndarray  # For each column, whether it is still moving away from the log's.
@@ -145,7 +147,8 @@ class Replays:
             stretches.sums(trace.direct * is_logged[:, None, :, None]),
             mean((trace.values > 0) & is_counted[..., None]),
             np.array(peaks),
-            float(mean(trace.is_beyond).mean()),
+            float(mean(trace.outside > _MARGIN).mean()),
+            float(mean(np.fmin(trace.outside, _FARTHEST)).mean()),
             max(
                 float(mean(model.twin.bounds.rarity(trace.following).numpy() > 0.01).mean(0).max())
                 - 0.02,

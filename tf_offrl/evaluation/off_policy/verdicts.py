@@ -49,6 +49,8 @@ def judge(
                 f"no evidence: the log lacks {missing:.0%} of its decisions, so the interval "
                 "allows for their earning the least logged reward"
             )
+    if deciding == "model" and (charge := _cost_of_leaving_the_data(evidence, candidate)):
+        value, gain = value.widened(-charge), gain.widened(-charge)
     for name, other in estimates.items():
         is_sound = other.details.get("reliable", True)
         if deciding == "model" and is_sound and other.gain.high < 0 < gain.low:
@@ -105,6 +107,15 @@ def _share_without_evidence(evidence: Evidence, candidate: Candidate, deciding: 
         ratios = robust.ratios(candidate)
         share, error = 1 - ratios.mean(), ratios.std() / np.sqrt(len(ratios))
     return float(max(share - _Z * error, 0))
+
+
+def _cost_of_leaving_the_data(evidence: Evidence, candidate: Candidate) -> float:
+    """Out there the reward may fall by its whole logged range, and again with each width."""
+    log, replay = evidence.eval_set.log, evidence.replays and evidence.replays.of[candidate]
+    if not replay or replay.beyond <= _MOST_BEYOND:
+        return 0.0
+    reach = float(np.ptp(log.rewards)) * evidence.objective.counted_steps(log)
+    return (replay.beyond + replay.overshoot) * reach
 
 
 def _worst_value(evidence: Evidence) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from tf_offrl.base import files, pictures
-from tf_offrl.base.console import figure
+from tf_offrl.base.console import counted, figure
 from tf_offrl.base.errors import listed
 from tf_offrl.core.layouts import ActionLayout
 from tf_offrl.data.dataset import Dataset
@@ -105,7 +105,7 @@ def reward_of(data: Dataset) -> str:
 def facts(data: Dataset) -> list[str]:
     """How the log was read."""
     seen, actions = data.observation_layout, data.action_layout
-    size = f"{data.n_transitions:,} steps in {data.n_episodes:,} episodes"
+    size = f"{data.n_transitions:,} steps in {counted(data.n_episodes, 'episode')}"
     if data.n_episodes in (1, data.n_transitions):
         size = (
             f"{data.n_transitions:,} {'steps in one run' if data.n_episodes == 1 else 'decisions'}"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tf_offrl.base import console
+from tf_offrl.base.console import counted
 from tf_offrl.base.errors import InputError
 from tf_offrl.core.limits import Limits, Outcome
 from tf_offrl.data import holdout, limits, overlap
@@ -30,7 +31,7 @@ class JudgedData:
         return limits.of_log(self.part, self.asked, bool(holdout.never_stops(self.whole)))
 
     def describe(self) -> str:
-        size = f"{self.part.n_transitions:,} steps in {self.part.n_episodes:,} episodes"
+        size = f"{self.part.n_transitions:,} steps in {counted(self.part.n_episodes, 'episode')}"
         return size if self.part is self.whole else f"{size}, held out of training"
 
 

@@ -1,6 +1,8 @@
 """How often the 95% interval holds a policy's exact value, on fresh logs of ICU-Sepsis.
 
-Usage: python -m benchmarks.testbed.coverage RUN [--logs 40] [--patients 2000]
+Usage: python -m benchmarks.testbed.coverage FOLDER [--logs 10] [--patients 10000]
+
+The policy is quick discrete BCQ, which is first trained in FOLDER on 20,000 other patients.
 """
 
 import argparse
@@ -9,22 +11,25 @@ import numpy as np
 
 import tf_offrl
 from benchmarks.testbed.icu_sepsis import Sepsis
+from tf_offrl.config import gin_reader
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=tf_offrl.Run)
-    parser.add_argument("--logs", type=int, default=40)
-    parser.add_argument("--patients", type=int, default=2000)
+    parser.add_argument("folder")
+    parser.add_argument("--logs", type=int, default=10)
+    parser.add_argument("--patients", type=int, default=10_000)
     parser.add_argument("--first_seed", type=int, default=1000)
     options, task = parser.parse_args(), Sepsis()
-    exact, rows = task.value(task.probabilities(options.run.policy())), []
+    agent = gin_reader.parse(["quick/discrete_bcq.gin"]).agent
+    run = tf_offrl.train(agent, task.log(20_000, 10), options.folder, seed=10)
+    exact, rows = task.value(task.probabilities(run.policy())), []
     gain = exact - task.value(task.clinicians)
     for seed in range(options.first_seed, options.first_seed + options.logs):
-        rows += tf_offrl.estimate(options.run, task.log(options.patients, seed), seed=seed)
+        rows += tf_offrl.estimate(run, task.log(options.patients, seed), seed=seed)
         print(
             seed,
-            *(f"{name} {rows[-1][name]:.3f}" for name in ("low", "estimate", "high")),
+            *(f"{name} {rows[-1][name]:.3f}" for name in ("gain_low", "gain", "gain_high")),
             flush=True,
         )
     for name, truth, low, high in (
@@ -36,6 +41,7 @@ def main() -> None:
         print(
             f"The {name}, {truth:.4f}, is in {n_covered} of {len(rows)}. Median width {width:.3f}."
         )
+    print(f"{sum(row['verdict'] == 'better' for row in rows)} are called better.")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.testbed import outside, plants
 
-_D3RLPY_UPDATES = 3000
+_D3RLPY_UPDATES = 10_000
 
 
 def ours(gin_file: str, kind: type[plants.Plant], log: Path, seed: int) -> plants.Controller:

@@ -1,8 +1,6 @@
 """How often the 95% interval holds a policy's exact value, on fresh logs of ICU-Sepsis.
 
-Usage: python -m benchmarks.testbed.coverage FOLDER [--logs 10] [--patients 10000]
-
-The policy is quick discrete BCQ, which is first trained in FOLDER on 20,000 other patients.
+Usage: python -m benchmarks.testbed.coverage [--logs 10] [--patients 10000] [--gain 0.025]
 """
 
 import argparse
@@ -11,22 +9,22 @@ import numpy as np
 
 import tf_offrl
 from benchmarks.testbed.icu_sepsis import Sepsis
-from tf_offrl.config import gin_reader
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
+    parser.add_argument("--gain", type=float, default=0.025)
     parser.add_argument("--logs", type=int, default=10)
     parser.add_argument("--patients", type=int, default=10_000)
     parser.add_argument("--first_seed", type=int, default=1000)
     options, task = parser.parse_args(), Sepsis()
-    agent = gin_reader.parse(["quick/discrete_bcq.gin"]).agent
-    run = tf_offrl.train(agent, task.log(20_000, 10), options.folder, seed=10)
-    exact, rows = task.value(task.probabilities(run.policy())), []
+    table = task.table_that_gains(options.gain)
+    exact, rows = task.value(np.eye(task.allowed.shape[1])[table]), []
     gain = exact - task.value(task.clinicians)
     for seed in range(options.first_seed, options.first_seed + options.logs):
-        rows += tf_offrl.estimate(run, task.log(options.patients, seed), seed=seed)
+        rows += tf_offrl.estimate(
+            lambda states: table[states], task.log(options.patients, seed), seed=seed
+        )
         print(
             seed,
             *(f"{name} {rows[-1][name]:.3f}" for name in ("gain_low", "gain", "gain_high")),

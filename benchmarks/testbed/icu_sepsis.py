@@ -5,6 +5,7 @@ Usage: python -m benchmarks.testbed.icu_sepsis [--seeds 10 11 12] [GIN_FILE]
 """
 
 import argparse
+import bisect
 import dataclasses
 import importlib.metadata
 import tempfile
@@ -35,11 +36,28 @@ class Sepsis:
         for state, line in enumerate(lines[:N_STATES]):
             self.allowed[state, list(map(int, line.split()))] = True
 
+    def state_values(self, probabilities: np.ndarray) -> np.ndarray:
+        moves = np.einsum("sa,sat->st", probabilities, self.moves)
+        return np.linalg.solve(np.eye(N_STATES) - moves[:, :N_STATES], moves[:, SURVIVAL])
+
     def value(self, probabilities: np.ndarray) -> float:
         """The chance of survival under a policy of [states, actions]."""
-        moves = np.einsum("sa,sat->st", probabilities, self.moves)
-        chances = np.linalg.solve(np.eye(N_STATES) - moves[:, :N_STATES], moves[:, SURVIVAL])
-        return float(self.first @ chances)
+        return float(self.first @ self.state_values(probabilities))
+
+    def table_that_gains(self, gain: float) -> np.ndarray:
+        """An action a state: the commonest, or in just enough states the best common one."""
+        q = self.moves[..., :N_STATES] @ self.state_values(self.clinicians)
+        is_common = self.clinicians >= 0.3 * self.clinicians.max(axis=1, keepdims=True)
+        best = np.where(is_common, q + self.moves[..., SURVIVAL], 0).argmax(axis=1)
+        ranks, wanted = np.random.default_rng(0).permutation(N_STATES), self.value(self.clinicians)
+
+        def table(n_changed: int) -> np.ndarray:
+            return np.where(ranks < n_changed, best, self.clinicians.argmax(axis=1))
+
+        def true_gain(n_changed: int) -> float:
+            return self.value(np.eye(q.shape[1])[table(n_changed)]) - wanted
+
+        return table(bisect.bisect(range(N_STATES), gain, key=true_gain))
 
     def log(self, n_patients: int, seed: int) -> tf_offrl.Dataset:
         rng, rows = np.random.default_rng(seed), []

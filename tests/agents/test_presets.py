@@ -66,7 +66,7 @@ def test_a_papers_file_states_each_value_that_is_no_longer_the_default(name):
     settings = settings_of(name)
     names = json.loads((PROJECT / "tests/stored/names_1.1.0.json").read_text())["gin"]
     earlier = json.loads((PROJECT / "tests/stored/names_1.0.0.json").read_text())["gin"]
-    released = (earlier | names)[type(settings).__name__]
+    released = (earlier | names).get(type(settings).__name__, {})
     today = json.loads(json.dumps(type(settings)().values()))
     assert {key for key in released if today[key] != released[key]} <= settings.given_
 

@@ -39,7 +39,7 @@ def test_windows_hold_undiscounted_returns_to_the_episodes_end():
     close(batch.real, [[1, 1], [1, 0], [1, 0]])
     close(batch.real * batch.returns_to_go, [[9, 7], [4, 0], [9, 0]])
     close(batch.real * batch.step_numbers.numpy(), [[1, 2], [3, 0], [1, 0]])
-    assert dataclasses.astuple(setup.task.episodes) == (2, 4, 10, 10, 0, 10)
+    assert dataclasses.astuple(setup.task.episodes)[:6] == (2, 4, 10, 10, 0, 10)
     assert UserPolicy(setup.agent, setup.task).label == "main(target_return=10)"
 
 

@@ -54,11 +54,11 @@ def test_settings_take_the_usual_spellings():
 @pytest.mark.parametrize("name", rl.agents.AGENT_MODULES)
 def test_phases_scale_in_proportion_and_every_setting_is_described(name):
     settings = getattr(rl, name)()
-    scaled = settings.with_total_steps(settings.train_steps // 100)
+    scaled = settings.with_total_steps(settings.train_steps // 50)
     for field in dataclasses.fields(settings):
         assert field.metadata["description"]
         if field.name.endswith("_steps") and not field.name.startswith("n_"):
-            assert getattr(scaled, field.name) == getattr(settings, field.name) // 100
+            assert getattr(scaled, field.name) == getattr(settings, field.name) // 50
 
 
 def test_draws_have_the_right_distributions():

@@ -98,7 +98,8 @@ def test_the_manuals_program_needs_no_tensorflow(cli, tmp_path):
     ]
     script = f"""import sys; sys.modules.update(tensorflow=None, keras=None, tf_offrl=None)
 {program}
-print(json.dumps([act(row)[:3] for row in {rows}]))"""
+import json
+print(json.dumps([[s.action, s.valid, s.in_range] for s in map(policy.act, {rows})]))"""
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     policy = run.policy()
     expected = [[{"valve": policy.action_labels[policy(row)]}, True, True] for row in rows[:2]]

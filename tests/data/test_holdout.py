@@ -119,3 +119,15 @@ def test_history_helps_only_where_part_of_the_state_is_hidden(n_shown, helps):
         states.append((angle + 0.2 * speed, 0.9 * speed - 0.3 * np.sin(angle) + 0.1 * push))
     dataset = rl.Dataset.from_arrays(np.array(states)[:, :n_shown], pushes, 0 * pushes)
     assert (hidden_state.frames_needed(dataset) > 1) == helps
+
+
+def test_a_hidden_speed_takes_two_frames_however_curved_its_effect():
+    rng, rows = np.random.default_rng(0), []
+    for angle, speed in rng.uniform(-3, 3, (60, 2)):
+        for push in rng.uniform(-2, 2, 200):
+            rows.append((np.cos(angle), np.sin(angle), push))
+            speed = np.clip(speed + 0.75 * np.sin(angle) + 0.15 * push, -8, 8)
+            angle += 0.05 * speed
+    table, ends = np.array(rows), np.arange(len(rows)) % 200 == 199
+    dataset = rl.Dataset.from_arrays(table[:, :2], table[:, 2], table[:, 0], timeouts=ends)
+    assert hidden_state.frames_needed(dataset) == 2

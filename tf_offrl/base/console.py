@@ -81,6 +81,7 @@ class Progress(tqdm):
             unit=f" {unit}",
             leave=False,
             miniters=1,
+            smoothing=0,  # The mean rate so far, which a pause to compile or evaluate hardly moves.
             dynamic_ncols=not self._is_plain,
             bar_format=line if self._is_plain else None,
         )

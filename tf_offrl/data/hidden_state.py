@@ -8,7 +8,7 @@ from tf_offrl.data import arrays
 from tf_offrl.data.dataset import Dataset
 from tf_offrl.data.variation import standardized
 
-_SHORT = 3
+_SHORT, _LONG = 3, 8
 _LENGTHS = (2, 3, 5, 8, 12, 16, 24, 32)
 _MOST_ROWS, _LEAST_ROWS, _WIDEST, _N_FEATURES = 20_000, 500, 64, 256
 _MOST_INPUTS, _MOST_COLUMNS_FOR_SMALL_GAINS = 160, 10
@@ -29,11 +29,15 @@ def frames_needed(dataset: Dataset) -> int:
     lengths = [length for length in _LENGTHS if length <= max(longest, _SHORT)]
     if (errors := _errors(dataset, lengths)) is None:
         return 1
-    scores = np.log(errors + _GOOD_ENOUGH)
+    scores, with_speeds = np.log(errors[:-1] + _GOOD_ENOUGH), np.log(errors[-1] + _GOOD_ENOUGH)
     # The changes must be predicted well. A long history for the rest would only overfit.
     allowed = np.where(np.arange(scores.shape[1]) < size, _LEAST_RATIO, _ROUGH_RATIO)
     is_enough = (scores - scores.min(axis=0) < allowed).all(axis=1)
-    return [1, *lengths][is_enough.argmax() if is_enough.any() else scores.sum(axis=1).argmin()]
+    best = is_enough.argmax() if is_enough.any() else scores.sum(axis=1).argmin()
+    # A long linear history can stand in for a curved effect of speed, but replays unstably.
+    if [1, *lengths][best] >= _LONG and (with_speeds - scores[best] < allowed).all():
+        return 2
+    return [1, *lengths][best]
 
 
 def _hides_much(dataset: Dataset) -> bool:
@@ -49,7 +53,8 @@ def _errors(dataset: Dataset, lengths: Sequence[int]) -> np.ndarray | None:
     """[histories, columns]: what one step, and then each length, leaves of the variance.
 
     The columns are the changes, the reward and the actions. The present step enters through
-    random features, so that mere curvature does not count as memory.
+    random features, so that mere curvature does not count as memory. In a last row, so does the
+    change since the step before.
     """
     layout, actions, longest = dataset.observation_layout, dataset.action_layout, max(lengths)
     # Each episode's last step is left out, since its next observation may be a filler.
@@ -67,16 +72,25 @@ def _errors(dataset: Dataset, lengths: Sequence[int]) -> np.ndarray | None:
         return standardized(np.hstack([dataset.observations[positions - back], taken]))
 
     def errors(now: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        kernel = rng.normal(size=(now.shape[1], _N_FEATURES)) / np.sqrt(now.shape[1])
-        bent = standardized(np.maximum(now @ kernel + rng.normal(size=_N_FEATURES), 0))
-        inputs = np.hstack([now, bent, *past])
+        present, targets = np.hstack([now, _bent(now, rng)]), standardized(targets)
+        inputs = np.hstack([present, *past])
         widths = [inputs.shape[1] - (longest - n) * past[0].shape[1] for n in (1, *lengths)]
-        return _unexplained(inputs, standardized(targets), widths)
+        speeds = standardized(now[:, : layout.size] - past[0][:, : layout.size])
+        moving = _bent(np.hstack([now, speeds]), np.random.default_rng(1))
+        pair = np.hstack([present, past[0], moving])
+        return np.vstack(
+            [_unexplained(inputs, targets, widths), _unexplained(pair, targets, [pair.shape[1]])]
+        )
 
     now, *past = map(row, range(longest))
     change = dataset.observations[positions + 1] - dataset.observations[positions]
     outcomes = errors(now, np.column_stack([change, dataset.rewards[steps]]))
     return np.hstack([outcomes, errors(now[:, : layout.size], now[:, layout.size :])])
+
+
+def _bent(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    kernel = rng.normal(size=(inputs.shape[1], _N_FEATURES)) / np.sqrt(inputs.shape[1])
+    return standardized(np.maximum(inputs @ kernel + rng.normal(size=_N_FEATURES), 0))
 
 
 def _unexplained(inputs: np.ndarray, targets: np.ndarray, widths: Sequence[int]) -> np.ndarray:

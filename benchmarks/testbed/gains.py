@@ -158,7 +158,7 @@ def main() -> None:
             with options.results.open("a") as file:
                 print(line, file=file)
     logs = [*map(json.loads, options.results.read_text().splitlines())]
-    headers = ["plant", "controller", "clone", "scout", "answer", "best", "better"]
+    headers = ["plant", "controller", "clone", "ReBRAC", "answer", "best", "better"]
     print(tabulate(table(logs), headers, "pipe", disable_numparse=True))
     print(tabulate(summary(logs).items()))
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support import close, real_file
 from tf_offrl.evaluation.off_policy import importance
 from tf_offrl.evaluation.off_policy.importance import ImportanceWeights
-from tf_offrl.evaluation.off_policy.intervals import Interval, rare_bound
+from tf_offrl.evaluation.off_policy.intervals import Interval
 
 # Each step is (ratio, reward, Q, V), and each episode terminates.
 THREE = [[(2, 1, 2, 2.5), (0.5, 2, 1, 1.5)], [(0.5, 0, 3, 2.5), (3, 4, 3, 2)], [(1.5, 3, 2, 2.5)]]
@@ -117,11 +117,6 @@ def test_one_ratio_needs_a_sound_critic_where_the_policy_shifts_the_states(is_tr
         for a, b in itertools.product([0, 1], repeat=2)
     ]
     close(one_ratio(episodes, 1.0)[1].mean(), gain)
-
-
-def test_a_rare_cost_has_an_exact_bound():
-    close([rare_bound(0, 600, 4), rare_bound(0.02, 600, 4)], [0.0245171, 0.0690773])
-    assert rare_bound(1, 600) == rare_bound(0, 0) == 1
 
 
 def test_intervals():

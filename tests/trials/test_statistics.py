@@ -70,6 +70,7 @@ def test_propensities_make_both_arms_one_policy():
 def test_bets_and_rare_costs():
     assert st.wins_bets(np.ones(20), -1).argmax() + 1 == 14
     close([st.rare_mean_bound(mean, 600, 4) for mean in (0, 0.02)], [0.0245171, 0.0690773])
+    assert st.rare_mean_bound(1 - 1e-9, 600) == st.rare_mean_bound(0, 0) == 1
 
 
 SHAPE = (4000, 500)

@@ -149,11 +149,11 @@ def mean_interval(values: np.ndarray, planned: float, *, is_last: bool) -> tuple
     return float(values.mean()) - half, float(values.mean()) + half
 
 
-def rare_mean_bound(mean: float, n: int, largest: float) -> float:
+def rare_mean_bound(mean: float, n: int, largest: float = 1.0) -> float:
     """The most that the true mean of `n` values from 0 to `largest` can be, by Chernoff's bound."""
-    seen = low = mean / largest
+    seen = low = min(max(mean / largest, 0.0), 1.0)
     high = 1.0
-    for _ in range(50 if seen < 1 else 0):
+    while high - low > 1e-12:
         middle = (low + high) / 2
         divergence = (1 - seen) * math.log((1 - seen) / (1 - middle))
         divergence += seen * math.log(seen / middle) if seen else 0

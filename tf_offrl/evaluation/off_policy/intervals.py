@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import stats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,17 +76,3 @@ class Estimate:
             "gain_high": self.gain.high,
             **self.details,
         }
-
-
-def rare_bound(mean: float, n: int, most: float = 1.0) -> float:
-    """An exact 97.5% upper bound on the mean of n terms in [0, most], by Bernoulli's KL."""
-    share = min(mean / most, 1.0)
-
-    def excess(bound: float) -> float:
-        divergence = special.rel_entr(share, bound) + special.rel_entr(1 - share, 1 - bound)
-        return n * divergence - math.log(40)
-
-    top = 1 - 1e-12
-    return most * (
-        optimize.brentq(excess, share + 1e-15, top) if share < top and excess(top) > 0 else 1.0
-    )

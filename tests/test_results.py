@@ -1,9 +1,11 @@
 """The published locomotion scores are those of stored runs, under today's presets."""
 
 import dataclasses
+import json
 import re
 
 from benchmarks import scores
+from benchmarks.testbed import gains
 from tests.support import PROJECT
 
 LOGS = ("hopper-medium", "halfcheetah-medium", "walker2d-medium")
@@ -25,3 +27,12 @@ def test_a_run_from_before_a_setting_existed_had_its_default():
     record = next(r for r in scores.read() if r.preset == "rebrac" and not r.changes)
     older = {name: value for name, value in record.settings.items() if name != "max_shift"}
     assert dataclasses.replace(record, settings=older).changes == ("max_shift=None",)
+
+
+def test_the_plants_table_is_that_of_the_stored_logs():
+    page = (PROJECT / "docs/improve.md").read_text()
+    logs = [*map(json.loads, gains.RESULTS.read_text().splitlines())]
+    for name, *cells in gains.table(logs):
+        assert re.search(rf"^\| `{name}`.* \| {re.escape(' | '.join(cells))} \|", page, re.M), name
+    for figure in gains.summary(logs).values():
+        assert f"| {figure} |" in page

@@ -33,7 +33,7 @@ def test_the_ladder_is_cut_to_the_time_and_keeps_the_users_own():
     later = [rung for rung in rungs if not rung.goes_first]
     ample = ladder.lengths_within(later, 1e5, 2, 1000)
     assert ample == {rung.name: rung.agent.train_steps for rung in later}
-    assert ladder.lengths_within(later, 33, 1, 100) == {later[1].name: 400}
+    assert ladder.lengths_within(later, 33, 1, 100) == {later[1].name: 600}
     own = ladder.Rung("yours", rl.CQL(train_steps=9999), is_fixed=True)
     assert ladder.lengths_within([*later, own], 1, 1, 100) == {"yours": 9999}
 

@@ -45,7 +45,7 @@ class Rung:
     @property
     def cost(self) -> float:
         """Of an update on average, in updates of the clone."""
-        return 1 if self.is_clone else 10 if self.uses_twin else 4.5
+        return 1 if self.is_clone else 10 if self.uses_twin else 3
 
 
 @functools.cache

@@ -52,8 +52,8 @@ class Case:
 CASES = {
     "heated_tank": Case(
         plants.HeatedTank,
-        tf_offrl.Limits(never=["next.tank > 78"]),
-        _family(_hold_the_tank, (76.5, 76.8, 77, 77.2, 77.4), (0, 0.3)),
+        tf_offrl.Limits(never=["next.tank > 76"]),
+        _family(_hold_the_tank, (74.5, 74.8, 75, 75.2, 75.4), (0, 0.3)),
     ),
     "greenhouse": Case(
         outside.ProfitOnlyGreenhouse,

@@ -15,10 +15,10 @@ SHORT = [f"{name}.train_steps=300" for name in ("BC", "DiscreteIQL", "DiscreteBC
 
 
 def decisions(pays, seed=0, n=3000):
-    """Choices made at random. If it `pays`, the right one follows the observation."""
+    """Choices made at random. If it `pays`, the right one follows the observation times that."""
     rng = np.random.default_rng(seed)
     seen, chosen = rng.normal(size=n), rng.integers(2, size=n)
-    rewards = (chosen == (seen > 0)) if pays else rng.random(n) < 0.5
+    rewards = (chosen == (pays * seen > 0)) if pays else rng.random(n) < 0.5
     return rl.Dataset.from_arrays(seen, chosen, rewards, np.ones(n))
 
 
@@ -134,7 +134,8 @@ def test_with_nothing_to_gain_nothing_is_exported_and_next_month_the_deployed_ru
     assert first["export"] is None and not Path("out/policy").exists() and not first["untried"]
     assert (first["agent"] == "BC") == (first["next"] == "keep")
     options = {"init_from": "out", "gin_bindings": SHORT, "overwrite": True}
-    second = rl.improve(decisions(True, seed=1), "next", **options)
+    unlike_the_deployed = -1 if rl.load_policy("out")([1.0]) else 1  # It may be right by luck.
+    second = rl.improve(decisions(unlike_the_deployed, seed=1), "next", **options)
     assert json.loads(Path("next/policy/policy.json").read_text())["agent"] == second["agent"]
     Path("next/policy/notes.txt").write_text("mine")
     third = rl.improve(decisions(False, seed=1), "next", **options)

@@ -64,3 +64,8 @@ class Clock:
         unix = (unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 < times.min() * unit < 4.1e9)
         stated = SECONDS.get(log.reading.settings.time_unit or "") if log.reading else None
         self.seconds = 1.0 if is_dated else stated or next(unix, None)
+
+
+def describe_block(length: float, wash_out: float, seconds: float | None = 1.0) -> str:
+    block, lead = describe(length, seconds), describe(wash_out, seconds)
+    return f"A block is {block}, and leaves out a wash-out of {lead}."

@@ -97,8 +97,7 @@ def _plan(plan: Plan) -> list[str]:
         f"candidate, to find a gain of {figure(plan.gain)} {plan.per}.",
     ]
     if plan.block:
-        block, lead = (durations.describe(x, plan.seconds) for x in (plan.block, plan.wash_out))
-        lines.append(f"A block is {block}, and leaves out a wash-out of {lead}.")
+        lines.append(durations.describe_block(plan.block, plan.wash_out, plan.seconds))
     if plan.least_time:
         lines.append(f"No gain counts before {durations.describe(plan.least_time)} have passed.")
     if plan.trim:

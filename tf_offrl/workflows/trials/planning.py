@@ -201,8 +201,7 @@ def _described(plan: Plan, design: Design, folder: Path) -> dict[str, Any]:
         f"{figure(plan.sigma)} from one {plan.unit} to the next.",
     ]
     if plan.block:
-        block, lead = (durations.describe(x, plan.seconds) for x in (plan.block, plan.wash_out))
-        summary.append(f"A block is {block}, and leaves out a wash-out of {lead}.")
+        summary.append(durations.describe_block(plan.block, plan.wash_out, plan.seconds))
     elif plan.per_step:
         summary.append(
             "The log's episodes do not end, so one may sway the next. If so, plan with --wash_out."

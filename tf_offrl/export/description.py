@@ -1,4 +1,31 @@
-"""What a program needs to know to call an export, as it goes into policy.json."""
+"""What a program needs to know to call an export, as it goes into policy.json.
+
+- `inputs`: each input's shape, and its `key` in a Dict or Tuple.
+- `outputs`: the names of the action and the flags.
+- `observation_columns`: a name for each number of a table's observation, such as mode=night.
+- `encoding`: the table's `features`, each with its `name`, `shape` and `categories`, and its
+  `missing` values.
+- `ranges`: the `low` and `high` of each number in training, except pixels, and the `margin` that
+  the flag in_range adds.
+- `action`: its `columns`, `shape`, `fallback`, `labels`, and the `parts` of a Tuple or Dict.
+  Amounts have `low`, `high` and `max_change`, and if the action is mixed, each column's `levels`,
+  their `texts`, and whether it is `whole`. Choices have their `values`, in a mask's order, and any
+  `switches`.
+- `limits`: for each, its `limit` in words, `kind`, `formula`, `bound`, whether that is `per_step`,
+  and whether the model has it `checked`.
+- `stateful`: whether the policy carries state.
+- `goal_columns`: which numbers of an observation form the goal.
+
+The export workflow adds these:
+
+- `agent`, `step`, `format`: with `policy`, where the export came from.
+- `verdict`: what improve or a trial said of this policy, or null if it was never judged.
+- `diverged`: whether its Q values had left the range that the rewards allow.
+- `largest_difference`: from the checkpoint's actions, in the user's units.
+- `files`: the hash of each file.
+- `serving`: for ONNX, what else serve.py needs, such as the "never" limits as conditions, and any
+  `trim` from a trial.
+"""
 
 import dataclasses
 from typing import Any

@@ -52,6 +52,7 @@ def mask(flags: pa.Array) -> np.ndarray:
 
 
 def _pattern(decimal: str) -> str:
+    """A number with any thousands separators, which Arrow's `decimal_point` cannot read."""
     other = "," if decimal == "." else "."
     whole = rf"(\d+|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+)"
     return rf"^[-+\x{{2212}}]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"

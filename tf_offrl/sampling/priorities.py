@@ -1,4 +1,7 @@
-"""Prioritised replay's sum tree, wide and shallow so that a draw takes few gathers."""
+"""Prioritised replay's sum tree, wide and shallow so that a draw takes few gathers.
+
+At a million rows a draw takes five, whereas under XLA `searchsorted` and `cumsum` read every row.
+"""
 
 import numpy as np
 import tensorflow as tf

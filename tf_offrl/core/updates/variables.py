@@ -1,4 +1,7 @@
-"""Stable names for an agent's variables, taken from the attributes that hold them."""
+"""Stable names for an agent's variables, taken from the attributes that hold them.
+
+Keras's own names and order vary between processes and releases, so checkpoints cannot use them.
+"""
 
 import collections
 from collections.abc import Iterator, Mapping

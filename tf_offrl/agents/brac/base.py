@@ -43,7 +43,9 @@ class BRACSettings(ActorCriticSettings):
     alpha_min: float = setting(0.0, "The least for a trained alpha; not in the paper.", at_least=0)
     alpha_max: float = setting(500.0, "The most that a trained alpha may reach.", above=0)
     train_alpha: bool = setting(False, "Adjust alpha to hold target_divergence.")
-    target_divergence: float = setting(0.0, "The divergence that a trained alpha aims for.")
+    target_divergence: float = setting(
+        0.0, "The divergence that a trained alpha aims for. If out of reach, as 0 is, alpha climbs."
+    )
     alpha_entropy: float = fields.alpha_entropy(0.0)
     train_alpha_entropy: bool = fields.train_alpha_entropy(False)
     target_entropy: float | None = fields.target_entropy()

@@ -80,7 +80,9 @@ class DiffuserSettings(AgentSettings):
     update_freq: int = setting(10, "Updates between moves of the weight average.", at_least=1)
     average_start_steps: int = fields.phase_steps(2000, "Until then the average is a copy.")
     plan_batch_size: int = setting(64, "Plans ranked at each replanning.", at_least=1)
-    replan_interval: int = setting(1, "Actions taken from a plan before the next.", at_least=1)
+    replan_interval: int = setting(
+        1, "Actions taken from a plan before the next, which divides acting's cost.", at_least=1
+    )
     guidance_scale: float = fields.guidance_scale(0.1)
     guidance_scales: tuple[float, ...] = fields.guidance_scales()
     n_guide_steps: int = setting(2, "Gradient shifts before each denoising step.", at_least=0)

@@ -37,7 +37,12 @@ class FlowSettings(CriticSettings):
     chunk_size: int = setting(
         1, "Actions chosen together, and then played without looking.", at_least=1, at_most=100
     )
-    n_flow_steps: int = setting(10, "Euler steps from noise to an action.", at_least=1, at_most=100)
+    n_flow_steps: int = setting(
+        10,
+        "Euler steps from noise to an action. With few, some draws land between the modes.",
+        at_least=1,
+        at_most=100,
+    )
     flow_layers: tuple[int, ...] = fields.layers(*WIDE)
     flow_learning_rate: fields.Rate = fields.learning_rate(3e-4)
     flow_optimizer: fields.OptimizerChoice = fields.network_optimizer()

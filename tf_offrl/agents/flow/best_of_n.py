@@ -20,7 +20,9 @@ class FlowBestOfN(FlowSettings):
 
     n_action_samples: int = setting(32, "Draws ranked when acting; 1 only imitates.", at_least=1)
     n_target_samples: int | None = setting(
-        None, "Draws ranked in the backup; None is n_action_samples.", at_least=1
+        None,
+        "Draws ranked in the backup, which is most of an update's cost; None is n_action_samples.",
+        at_least=1,
     )
 
     def build(self, task: Task, seed: int) -> "FlowBestOfNAgent":

@@ -24,6 +24,7 @@ from tf_offrl.networks.mlp import ObservationMLP, tanh_gelu
 from tf_offrl.ops import choices
 
 WIDE = (512, 512, 512)
+# The other half lie later in the row's episode. The policy's goals are uniform over those rows.
 _VALUE_GOALS = GoalMix(current=0.2, random=0.3, geometric=True)
 
 

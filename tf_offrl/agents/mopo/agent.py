@@ -38,7 +38,10 @@ _POOR_ERROR = 0.5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MOPO(ActorCriticSettings):
-    """Learns the dynamics, and then a policy in them. Each row of a batch starts one rollout."""
+    """Learns the dynamics, and then a policy in them. Each row of a batch starts one rollout.
+
+    An `encoder` serves the actor and the critics, but not the dynamics.
+    """
 
     takes_images: ClassVar[bool] = False
     needs_episodes: ClassVar[bool] = True

@@ -52,6 +52,7 @@ class QGPOAgent(CriticAgent):
 
     def phases(self) -> list[Phase]:
         settings = self.settings
+        # Checkpoints do not hold these: a resumed run draws the same ones again.
         support = DerivedColumn(
             "support actions",
             (settings.n_support, self.task.actions.size),

@@ -30,7 +30,9 @@ class QuantileSettings(CriticSettings):
     )
     critic_layers: tuple[int, ...] = fields.layers(64)
     critic_learning_rate: fields.Rate = fields.learning_rate(1e-4)
-    cosine_decay: bool = setting(False, "Decay the critic's rate along a cosine of train_steps.")
+    cosine_decay: bool = setting(
+        False, "Decay the critic's rate to 0, so that nearly tied actions stop swapping places."
+    )
     kappa: float = setting(1.0, "Where the Huber loss turns linear.", above=0)
     double_q: bool = setting(True, "Choose the backup's action with the online network.")
     cql_alpha: float = setting(

@@ -54,7 +54,8 @@ class DecisionTransformer(AgentSettings):
     dropout: float = setting(0.1, "Every dropout's rate.", at_least=0, below=1)
     positions: str = setting(
         "step",
-        "'step' learns a vector for each step number; 'distance' only fades earlier tokens.",
+        "'step' learns a vector for each step number; 'distance' only fades earlier tokens, "
+        "which suits short runs and logs whose step numbers mean nothing.",
         choices=("step", "distance"),
     )
     use_cache: bool = setting(

@@ -32,22 +32,32 @@ _SIZE = re.compile(
     r"|n_groups|n_blocks|n_heads|n_models|n_elites|update_rate|update_freq|n_train"
 )
 _ONLY_REPORTING = ("evaluate_alternatives", "guidance_scales", "target_returns")
+_NORMALIZED = {"normalize_observations": True, "reward_tune": "mean_abs", "critic_layer_norm": True}
 _INTRODUCTION = """\
 # How the presets depart from the papers
 
-A score belongs to a paper's algorithm only as far as its preset follows that paper. Each row lists
-every setting in which a gin file, or the class with no settings, differs from the paper, whose
-value is in brackets. *Size* holds widths, lengths and rates, and *method* holds everything else.
-The paper's values are those of its main task, and for the quantile agents only the method is its
-own. So a preset for Atari or a maze lists settings that the paper also changed there.
+A score belongs to a paper's algorithm only as far as its preset follows that paper. Under each
+agent, the first line gives the paper's values. The others list every setting in which a gin file,
+or the class with no arguments, differs from them. One that is not listed, such as `awac.gin`, does
+not differ.
+
+Changes of method come first, and widths, lengths and rates follow the word *Size*. *Normalised*
+stands for `normalize_observations=True`, `reward_tune='mean_abs'` and `critic_layer_norm=True`,
+where the paper has none of the three.
+
+The paper's values are those of its main task, so a preset for a maze also lists settings that the
+paper changed there. FQF, IQN and QR-DQN take their sizes and exploration from their own gin files,
+and SVG takes all its values from `svg.gin`, because those papers learn other tasks online.
 [Agents](agents.md#departures-from-the-original-code) has the differences that no setting controls.
 
 `python -m benchmarks.departures` writes this page from the gin files, and a test keeps it current.
 """
 
+# For each setting that differs, its value in a preset and in the paper.
+Departures = dict[str, tuple[Any, Any]]
 
-def departures(experiment: Experiment, paper: Experiment) -> dict[str, tuple[Any, Any]]:
-    """Each setting that differs, with its value here and in the paper."""
+
+def departures(experiment: Experiment, paper: Experiment) -> Departures:
     ours = experiment.agent.values() | {"n_train": experiment.n_train}
     theirs = paper.agent.values() | {"n_train": paper.n_train}
     theirs |= ORIGINAL.get(type(paper.agent).__name__, {})
@@ -65,10 +75,21 @@ def page() -> str:
         agent = type(paper.agent)
         rows = {file: paper, f"{agent.__name__}()": Experiment(agent=agent())}
         rows |= {name: each for name, each in presets.items() if type(each.agent) is agent}
-        lines += [f"## {agent.__name__}\n", "| preset | method | size |", "|---|---|---|"]
-        lines += [_row(name, departures(each, paper)) for name, each in rows.items()]
-        lines.append("")
+        found = {name: departures(each, paper) for name, each in rows.items()}
+        lines += [f"## {agent.__name__}\n", *section(found), ""]
     return "\n".join(lines)
+
+
+def section(presets: dict[str, Departures]) -> list[str]:
+    """A line of the paper's values, and then one for each preset that departs from them."""
+    in_paper: dict[str, Any] = {}
+    lines = []
+    for preset, found in presets.items():
+        in_paper |= {name: theirs for name, (_, theirs) in found.items()}
+        if found:
+            ours = {name: value for name, (value, _) in found.items()}
+            lines.append(f"- **{preset}**: {_listed(ours)}")
+    return [f"Paper: {_listed(in_paper)}\n", *lines]
 
 
 def _read(pattern: str) -> Iterator[tuple[str, Experiment]]:
@@ -78,17 +99,25 @@ def _read(pattern: str) -> Iterator[tuple[str, Experiment]]:
             yield path.relative_to(PRESETS).as_posix(), experiment
 
 
-def _row(preset: str, found: dict[str, tuple[Any, Any]]) -> str:
+def _listed(values: dict[str, Any]) -> str:
     method: list[str] = []
     size: list[str] = []
-    for name, (ours, theirs) in found.items():
-        entry = f"`{name}={_shown(ours)}` ({_shown(theirs)})"
-        (size if _SIZE.fullmatch(name) else method).append(entry)
-    return f"| `{preset}` | {', '.join(method) or 'the same'} | {', '.join(size) or 'the same'} |"
+    if all(values.get(name) == value for name, value in _NORMALIZED.items()):
+        method.append("normalised")
+        values = {name: value for name, value in values.items() if name not in _NORMALIZED}
+    for name, value in values.items():
+        (size if _SIZE.fullmatch(name) else method).append(f"`{name}={_shown(value)}`")
+    sentences = []
+    if method:
+        sentences.append(f"{', '.join(method)}.")
+    if size:
+        sentences.append(f"*Size:* {', '.join(size)}.")
+    return " ".join(sentences)
 
 
 def _shown(value: Any) -> str:
-    return f"@{value}()" if isinstance(value, Template) else repr(value)
+    """As a gin binding on the command line takes it."""
+    return f"@{value}()" if isinstance(value, Template) else repr(value).replace(", ", ",")
 
 
 if __name__ == "__main__":

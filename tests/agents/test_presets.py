@@ -113,3 +113,15 @@ def test_departures_are_counted_from_the_paper_and_not_from_its_file():
         "actor_learning_rate": (3e-5, 3e-6),
         "normalize_observations": (True, False),
     }
+
+
+def test_a_section_gives_the_papers_values_once_and_then_every_departure():
+    units = {"normalize_observations": (True, False), "reward_tune": ("mean_abs", "none")}
+    quick = units | {"critic_layer_norm": (True, False), "actor_layers": ((8, 8), (64,))}
+    presets = {"paper.gin": {}, "A()": units, "quick.gin": quick | {"alpha": (2.0, 1.0)}}
+    assert departures.section(presets) == [
+        "Paper: `normalize_observations=False`, `reward_tune='none'`, `critic_layer_norm=False`, "
+        "`alpha=1.0`. *Size:* `actor_layers=(64,)`.\n",
+        "- **A()**: `normalize_observations=True`, `reward_tune='mean_abs'`.",
+        "- **quick.gin**: normalised, `alpha=2.0`. *Size:* `actor_layers=(8,8)`.",
+    ]

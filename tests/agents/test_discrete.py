@@ -22,12 +22,14 @@ from tests.tiny_agents import CASES, case, tiny
 from tf_offrl.core.batches import TransitionRequest
 from tf_offrl.core.updates.variables import named_variables
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.evaluation.numpy_policy import LoadedPolicy
+from tf_offrl.envs.recipes import EnvRecipe
+from tf_offrl.evaluation.numpy_policy import CompiledPolicy, LoadedPolicy
 from tf_offrl.evaluation.rollouts import Evaluator
 from tf_offrl.export.probes import probe_observations
 from tf_offrl.ops import choices
 from tf_offrl.sampling.store import Store
 from tf_offrl.sampling.transitions import TransitionSampler
+from tf_offrl.workflows.collect_data import collect
 
 TASK = plain_task(1, 3, discrete=True)
 DISCRETE = [name for name, (_, kind, _) in CASES.items() if kind.get("discrete")]
@@ -205,6 +207,18 @@ def test_rollouts_take_masks_from_the_environment():
         setup.agent, setup.task, OneWayOut, n_episodes=2, seed=0, jit_compile=False
     ) as evaluator:
         assert evaluator.evaluate("main", 0)["returns"] == [3, 3]
+
+
+def test_a_recording_keeps_the_masks_and_refuses_random_actions():
+    gymnasium.register("OneWayOut-v0", OneWayOut)
+    setup = set_up(tiny(rl.BC), toy_dataset(discrete=True, masks=True))
+    start = CompiledPolicy(UserPolicy(setup.agent, setup.task)).start
+    behavior = EnvRecipe.named("OneWayOut-v0"), start, setup.task
+    log, _ = collect(behavior, "pure", 5, 0, noise=0, include=None)
+    close(log.extras["action_mask"], np.eye(3)[[0, 1, 2, 0, 1]])
+    close(log.extras["next_action_mask"], np.eye(3)[[1, 2, 2, 1, 2]])
+    with pytest.raises(rl.InputError, match="action masks"):
+        collect(behavior, "eps1", 5, 0, noise=0, include=None)
 
 
 def test_a_request_gets_the_columns_that_it_names():

@@ -48,7 +48,7 @@ def test_it_imports_only_numpy_and_onnx_runtime():
 )
 def test_a_bad_reading_gets_the_users_fallback_or_no_action(shop, readings):
     step = serve.Policy(shop / "trial/policy.onnx").act(readings)
-    assert (step.action, step.valid, step.in_range) == (None, False, False)
+    assert step.action is None and not (step.valid or step.in_range or step.within_limits)
     assert "basket" in step.reason or "segment" in step.reason
     assert serve.Policy(shop / "trial/policy.onnx", "email").act(readings).action == EMAIL
 

@@ -44,6 +44,7 @@ def test_the_command_ranks_every_checkpoint_and_writes_a_page(cli):
     for row in rows:
         assert row["low"] <= row["estimate"] <= row["high"] and row["verdict"] == "cannot_tell"
         assert row["gain_low"] <= row["gain"] <= row["gain_high"] and "logging_policy" in row
+    assert "export_policy" not in printed.err  # Nothing was proven.
     page = Path("page.html").read_text()
     assert "&lt;b&gt;warm&lt;/b&gt; &amp; $wet$" in page and "<b>" not in page
     assert "src=" not in page and "BC (step 3)" in page and str(Path.cwd()) not in page

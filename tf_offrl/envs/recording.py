@@ -14,7 +14,7 @@ from tf_offrl.base.memory import require_memory
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
 from tf_offrl.data import arrays
-from tf_offrl.data.dataset import Dataset
+from tf_offrl.data.dataset import MASKS, Dataset
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act, episode_seed, play
 
@@ -44,6 +44,7 @@ def record(
     """
     total = sum(share.n_steps for share in shares)
     observations, actions, rewards, terminated, whole_returns = [], [], [], [], []
+    masks: list[np.ndarray] = []
     with contextlib.ExitStack() as stack:
         # A policy's products are small, and beside other work BLAS's threads wait for each other.
         stack.enter_context(threadpool_limits(1, "blas"))
@@ -67,6 +68,7 @@ def record(
                         actions.append(np.stack(episode.actions[:length]))
                         rewards.append(np.array(episode.rewards[:length], np.float32))
                         terminated.append(episode.terminated and length == len(episode.rewards))
+                        masks += [np.stack(episode.masks[: length + 1])] if episode.masks else []
                         room -= length
                         progress.update(length)
             whole_returns.append(np.array(returns))
@@ -86,6 +88,11 @@ def record(
         env_spec=recipe.spec,
         reference_scores=recipe.reference_scores,
     )
+    if masks:
+        now = np.concatenate([allowed[:-1] for allowed in masks])
+        following = np.concatenate([allowed[1:] for allowed in masks])
+        extras = dict(zip(MASKS, (now, following), strict=True))
+        dataset = dataclasses.replace(dataset, extras=extras)
     return dataset, whole_returns
 
 

@@ -23,10 +23,11 @@ LONGEST_EPISODE = 30_000  # Ends episodes in environments that have no time limi
 
 @dataclasses.dataclass
 class Episode:
-    """`observations` holds a list of parts for each moment. It and `actions` need `record`."""
+    """Only `record` fills `observations` (a list of parts a moment), `masks` and `actions`."""
 
     rewards: list[float] = dataclasses.field(default_factory=list)
     observations: list[list[np.ndarray]] = dataclasses.field(default_factory=list)
+    masks: list[np.ndarray] = dataclasses.field(default_factory=list)
     actions: list[np.ndarray] = dataclasses.field(default_factory=list)
     terminated: bool = False
     success: bool | None = None
@@ -110,6 +111,8 @@ def play(
             rows[index] = part
         if record:
             episodes[index].observations.append(parts)
+            if ACTION_MASK in extras:
+                episodes[index].masks.append(extras[ACTION_MASK][index] != 0)
 
     for index, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
         observe(index, *env.reset(seed=seed))

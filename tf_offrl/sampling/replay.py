@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_offrl.base.memory import require_memory
-from tf_offrl.core.devices import compiled
+from tf_offrl.core.devices import cached
 from tf_offrl.core.task import Task
 from tf_offrl.data import arrays, packed
 from tf_offrl.data.dataset import Dataset
@@ -64,7 +64,7 @@ class ReplayBuffer(Store):
         self._extent = device_variable(np.array([0, n_rows], np.int64))
         self.tree = PriorityTree(capacity, n_rows) if prioritized else None
         self._n_dropped, self._n_rows, self._n_frames = 0, n_rows, n_frames
-        self._write = compiled(self._write_step)
+        self._write = cached(self._write_step)
 
     def extent(self) -> Any:
         return tf.unstack(tf.cast(self._extent, tf.int32))
@@ -110,7 +110,7 @@ class ReplayBuffer(Store):
 
     def _write_step(
         self, numbers: tf.Tensor, frames: tf.Tensor, action: tf.Tensor, reward: tf.Tensor
-    ) -> None:
+    ) -> tuple[()]:
         row, position, age, end, head, size, n_dropped = tf.unstack(numbers)
         slots = (position + tf.range(2)) % self.observation_capacity
         self.observations.scatter_update(tf.IndexedSlices(frames, slots))
@@ -128,6 +128,7 @@ class ReplayBuffer(Store):
             dropped = tf.where(back < n_dropped, (head - 1 - back) % self.capacity, row)
             self.tree.set(dropped, tf.zeros([2]))
             self.tree.set(row[None], self.tree.largest[None])
+        return ()
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Only the filled part, so that early checkpoints stay small."""

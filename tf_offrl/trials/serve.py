@@ -72,6 +72,10 @@ class Proposal:
     broken_limit: str | None = None
     fault: str = "a reading or an input is missing or not finite"
 
+    def flags(self) -> tuple[bool, bool, bool]:
+        """No limit is checked on readings that are not valid, so they are not within limits."""
+        return self.valid, self.in_range, self.valid and not self.broken_limit
+
     def objection(self, *, needs_range: bool) -> str | None:
         if not self.valid:
             return f"{NOT_VALID}: {self.fault}"
@@ -140,8 +144,7 @@ class Policy:
         if self._remembers:
             self._memories[unit] = self.remember(memory, found, other)
         is_certain = other is not None and (reason or "noise" not in self.about["inputs"])
-        flags = found.valid, found.in_range, not found.broken_limit
-        return Step(other, *flags, 1.0 if is_certain else None, reason)
+        return Step(other, *found.flags(), 1.0 if is_certain else None, reason)
 
     def reset(self, unit: Any = None) -> None:
         """Forgets a unit's history and held readings. Call it when an episode ends."""
@@ -443,7 +446,7 @@ class Trial:
         except sqlite3.Error as error:
             reason = f"{STOPPED}: the ledger cannot be written ({error})"
             warnings.warn(f"The incumbent acts, as the trial is {reason}.", stacklevel=2)
-            return Step(incumbent, False, False, True, 1.0, reason, INCUMBENT)
+            return Step(incumbent, False, False, False, 1.0, reason, INCUMBENT)
 
     def decide(
         self, entry: Mapping[str, Any], memory: Mapping[str, Any]
@@ -467,8 +470,7 @@ class Trial:
         memory = policy.remember(memory, found, action)
         memory |= {"unit": entry["unit"], "belief": belief, "time": entry["time"]}
         arm = CANDIDATE if is_candidate and not entry["stopped"] else INCUMBENT
-        flags = found.valid, found.in_range, not found.broken_limit
-        return Step(action, *flags, propensity, reason, arm), found, memory
+        return Step(action, *found.flags(), propensity, reason, arm), found, memory
 
     def memory_before(self, stored: str | None, moment: float | None) -> dict[str, Any]:
         memory = json.loads(stored or "{}")

@@ -76,6 +76,11 @@ def collect(
     """`noise` is added to the policy's actions. The episodes of the dataset `include` go first."""
     recipe, base, task = behavior
     observations, actions = recipe.layouts()
+    if task and task.masked and (mix != "pure" or include):
+        raise InputError(
+            "The policy has action masks, which random actions would break and an included log "
+            "lacks. Use --mix=pure and no --include."
+        )
     if noise:
         base = recording.with_gaussian_noise(base, actions, noise)
     shares = mix_shares(mix, base, actions, n_steps)

@@ -80,18 +80,18 @@ def run(values: flags.FlagValues) -> None:
         selection.draw(plot)
         console.say(f"Saved {plot}")
     chosen = {"root_dir": best["root_dir"], "checkpoint": best["step"], "policy": best["policy"]}
-    export = command_line("export_policy", **chosen, output="policy")
-    if report:
-        step, command = page.DEPLOY, export
-        if best["verdict"] != BETTER:
-            step = page.TRIAL if is_promising(best) else page.KEEP
+    step, command = page.DEPLOY, command_line("export_policy", **chosen, output="policy")
+    if best["verdict"] != BETTER:
+        step, command = page.KEEP, ""
+        if is_promising(best):
+            step = page.TRIAL
             plan = next_step.trial_plan(step, best["gain"], selection.data.whole, is_a_round=False)
             command = next_step.plan_command(Path(best["root_dir"]), chosen | plan)
-        shown = "" if step == page.KEEP else command
-        page.write_page(report, selection, selection.entries[0], step, command=shown)
+    if report:
+        page.write_page(report, selection, selection.entries[0], step, command=command)
         console.say(f"Saved {report}")
-    if not best["set_aside"]:
-        console.say(f"Next: {export}")
+    if command:
+        console.say(f"Next: {command}")
 
 
 def _print(selection: "Selection") -> None:

@@ -28,7 +28,7 @@ BY_DEFAULT = (
     *("bc_channels_first", "brac_dual", "custom", "diffuser_goal", "fqf_online", "rebrac"),  # 1.0.0
     *("discrete_iql", "mopo"),  # 1.1.0
 )
-# A stored run keeps its own value of each: see tests/config/test_migrations.py.
+# In 2.0.0. A stored run keeps its own value of each: see tests/config/test_migrations.py.
 CHANGED_DEFAULTS = {"normalize_observations", "reward_tune", "critic_layer_norm", "alpha_threshold"}
 # Removed with an upgrade step in CHANGELOG.md, or never shown by the manual.
 RETIRED = {"rules", "init_from", "frames", "from_json", "to_json"}
@@ -80,7 +80,7 @@ def test_gin_names_and_their_defaults_stay(release, section):
         # Its discount valued the wrong thing, and these follow from that.
         corrected = ("discount", "train_steps", "critic_learning_rate", "update_rate")
         released = released | {name: defaults[name] for name in corrected}
-    kept = released.keys() - CHANGED_DEFAULTS - RETIRED
+    kept = released.keys() - RETIRED - (CHANGED_DEFAULTS if release < "2" else set())
     assert set(released) - RETIRED <= set(defaults)
     assert {n: json.loads(json.dumps(defaults[n])) for n in kept} == {n: released[n] for n in kept}
 
@@ -97,9 +97,8 @@ def test_gin_files_stay():
 
 
 def test_every_released_agent_has_a_stored_run():
-    stored = {
-        json.loads((RUNS / n / "config.json").read_text())["Experiment"]["agent"] for n in STORED
-    }
+    configs = (PROJECT / "tests/stored").rglob("config.json")
+    stored = {json.loads(path.read_text())["Experiment"]["agent"] for path in configs}
     assert set(AGENT_MODULES) & {name for _, name in promised("gin")} <= stored
 
 
@@ -174,3 +173,18 @@ def test_a_run_of_format_1_still_opens_acts_and_resumes(cli, tmp_path):
         "--total_train_steps=8",
     )
     close(rl.load_policy("run")(expected["observations"]), expected["actions_at_step_8"], 1e-4)
+
+
+def test_a_run_of_format_2_still_opens_acts_and_resumes(cli, tmp_path):
+    """Written by 2.0.0: SVG on a table, with a history, a mixed action and both kinds of limit."""
+    stored = PROJECT / "tests/stored/format_2"
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    expected, policy = json.loads((stored / "expected.json").read_text()), rl.load_policy("run")
+    close([policy(expected["observations"]) for _ in range(2)], expected["actions"])
+    (tmp_path / "run/checkpoints/ckpt-6.index").unlink()
+    printed = cli("train_offline", "--gin_file=tank.gin", "--dataset=tank.csv", "--root_dir=run")
+    assert "from step 3" in printed.err
+    found, released = last_checkpoint(tmp_path / "run"), last_checkpoint(stored / "run")
+    assert found.keys() == released.keys()
+    for key in found:
+        np.testing.assert_allclose(found[key], released[key], 1e-4, 1e-5, err_msg=key)

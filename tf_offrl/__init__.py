@@ -9,7 +9,7 @@ from typing import Any
 from tf_offrl.agents import AGENT_MODULES
 from tf_offrl.envs import registration as _registration
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 _HOMES = {
     "Callback": "tf_offrl.callbacks",

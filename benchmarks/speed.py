@@ -30,6 +30,7 @@ PAIRS = {
     **{name: ("di_engine", name) for name in DI_ENGINE_WORKLOADS},
     "diffuser_action_5_steps": ("di_engine", "diffuser_action"),
     **{name: ("ours", f"{name}_without_xla") for name in ("brac_dual", "brac_primal")},
+    "rebrac_bfloat16": ("ours", "rebrac"),
     "fqf_prioritized": ("ours", "fqf"),
     "bc_10m_rows": ("ours", "bc_1m_rows"),
     "bc_10m_rows_streamed": ("ours", "bc_10m_rows"),

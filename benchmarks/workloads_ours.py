@@ -40,6 +40,7 @@ UPDATES = {
     "td3_bc": (tf_offrl.TD3BC(), 100),
     "iql": (tf_offrl.IQL(), 50),
     "rebrac": (tf_offrl.ReBRAC(), 10),
+    "rebrac_bfloat16": (tf_offrl.ReBRAC(dtype_policy="mixed_bfloat16"), 10),
     "cql": (tf_offrl.CQL(), 3),
     "qrdqn": (tf_offrl.QRDQN(), 500),
     "fqf": (tf_offrl.FQF(), 100),

@@ -25,7 +25,8 @@ from benchmarks.testbed import tasks
 from tf_offrl.data import arrays
 
 TARGET, EVERY, PATIENCE = 90, 5000, 10
-LIKE_THE_PEER = ("max_shift=None", "n_step=3", "train_steps=60000")  # d3rlpy has no max_shift.
+# d3rlpy has no max_shift.
+LIKE_THE_PEER = ("max_shift=None", "beta_actor=0.005", "n_step=3", "train_steps=60000")
 _THREADS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 
 

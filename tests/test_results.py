@@ -23,6 +23,17 @@ def test_each_presets_row_comes_from_runs_of_that_preset():
         assert seeds == ", ".join(map(str, sorted(set().union(*found)))), preset
 
 
+def test_the_mixed_logs_table_comes_from_stored_runs():
+    section = (PROJECT / "docs/results.md").read_text().split("\n### ")[1]
+    (_, *logs), _, *rows = (
+        row.split(" | ") for row in re.findall(r"^\| (.*) \|$", section, re.MULTILINE)
+    )
+    stored = scores.last_scores(scores.read())
+    assert len(rows) == 5
+    for preset, *cells in rows:
+        assert cells == [scores.as_cell(stored[preset.strip("`"), (), "", log]) for log in logs]
+
+
 def test_a_run_from_before_a_setting_existed_had_its_default():
     record = next(r for r in scores.read() if r.preset == "rebrac" and not r.changes)
     older = {name: value for name, value in record.settings.items() if name != "max_shift"}

@@ -108,10 +108,9 @@ def function_stub(node: ast.FunctionDef, indent: str = "") -> str:
     for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
         if default is None:
             required.append(argument)
-    for argument in ast.walk(arguments):
-        if isinstance(argument, ast.arg):
-            is_shown = argument in required and is_informative(argument.annotation)
-            argument.annotation = argument.annotation if is_shown else None
+    for argument in (part for part in ast.walk(arguments) if isinstance(part, ast.arg)):
+        if argument not in required or not is_informative(argument.annotation):
+            argument.annotation = None
     end = "): ..."
     if node.returns and is_informative(node.returns):
         end = f") -> {ast.unparse(node.returns)}: ..."

@@ -7,23 +7,19 @@ Usage: python -m benchmarks.commands improve [PLANT] [improve's flags]
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.overheads import timed_process
 from benchmarks.testbed import gains, plants
 
 RUN, SEED, N_ROWS = Path(__file__).parents[1] / "run", 21, 20_000
 
 
 def timed(command: str, *flags: str) -> tuple[float, str]:
-    began = time.perf_counter()
-    arguments = [sys.executable, str(RUN / f"{command}.py"), *flags]
-    done = subprocess.run(arguments, check=True, capture_output=True, text=True)
-    return time.perf_counter() - began, done.stdout
+    return timed_process(str(RUN / f"{command}.py"), *flags)
 
 
 def columns_of(kind: type[plants.Plant]) -> list[str]:

@@ -120,6 +120,7 @@ setup(
             *ONNX,
             LITERT,
         ],
-        "lint": ["ruff", "mypy", "import-linter", "types-tabulate"],
+        # NumPy 2.6's overloads keep mypy busy for most of an hour, against a minute before.
+        "lint": ["ruff", "mypy", "import-linter", "types-tabulate", "numpy<2.6"],
     },
 )

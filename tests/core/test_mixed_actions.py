@@ -5,8 +5,10 @@ import pytest
 import tensorflow as tf
 
 import tf_offrl
+from tests.support import close, f32
 from tf_offrl.core import units
 from tf_offrl.core.layouts import ActionLayout
+from tf_offrl.core.mixed_scores import score_nearest
 
 # An amount, a switch, a choice of three uneven numbers, and a whole amount.
 MIXED = ActionLayout(
@@ -34,6 +36,36 @@ def test_snapping_gives_what_the_log_would_hold_and_passes_the_gradient():
     np.testing.assert_array_equal(np.unique(snapped[..., 1]), [-0.5, 0.5])
     np.testing.assert_array_equal(tape.gradient(snapped, chosen), np.ones((5, 7, 4)))
     assert units.snap(ActionLayout((4,), (0.0,) * 4, (1.0,) * 4), chosen) is chosen
+
+
+@pytest.mark.parametrize("n_in_a_row", [1, 2])
+def test_the_slope_along_a_choice_comes_from_the_scores_of_its_levels(n_in_a_row):
+    def score(action):
+        cubes = tf.reduce_sum(action**3, axis=-1)
+        return tf.stack([cubes, 2 * cubes])
+
+    chosen = f32(np.tile([[0.2, -0.9, -0.5, 0.13], [0.2, 0.1, 0.9, 0.13]], n_in_a_row))
+    with tf.GradientTape() as tape:
+        tape.watch(chosen)
+        scores = score_nearest(MIXED, score, chosen)
+    # In the agent's units, the switch is at ±1/2 and the choice at -2/3, -1/3 and 2/3.
+    close(scores[0, 1], n_in_a_row * (0.008 + 1 / 8 + 8 / 27 + 0.008))
+    slopes = np.array([[0.12, 1 / 4, 7 / 9, 0.12], [0.12, 1 / 4, 1 / 3, 0.12]])
+    close(tape.gradient(scores, chosen), 3 * np.tile(slopes, n_in_a_row))
+
+
+def test_the_slope_leads_past_a_poor_choice_to_a_better_one():
+    def score(action):  # 2, 0 and 1 at the three levels.
+        return tf.gather([2.0, 0, 0, 0, 1], tf.cast(tf.round(3 * action[..., 2] + 2), "int32"))[
+            None
+        ]
+
+    chosen = f32([[[0, 0, at, 0] for at in (-0.9, -0.4, 0.9)]])
+    with tf.GradientTape() as tape:
+        tape.watch(chosen)
+        scores = score_nearest(MIXED, score, chosen)
+    close(scores, [[[2, 0, 1]]])
+    close(tape.gradient(scores, chosen)[..., 2], [[-0.75] * 3])
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_offrl.core import units
+from tf_offrl.core.mixed_scores import score_nearest
 from tf_offrl.core.task import Task
 from tf_offrl.networks.encoders import make_encoder
 from tf_offrl.networks.initializers import FAN_IN, Init
@@ -44,10 +44,10 @@ class Critics(Network):
         ]
 
     def call(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(tf.stack(self._values(self.members, observation, action)), -1)
+        return self._values(self.members, observation, action)
 
     def first(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(self._values([self.members[0]], observation, action)[0], -1)
+        return self._values([self.members[0]], observation, action)[0]
 
     def lowest(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self(observation, action), axis=0)
@@ -56,17 +56,18 @@ class Critics(Network):
         """The candidate that the first critic, not the lowest, values most."""
         return pick(candidates, tf.argmax(self.first(observation, candidates), axis=1))
 
-    def _values(
-        self, members: list[MLP], observation: tf.Tensor, action: tf.Tensor
-    ) -> list[tf.Tensor]:
+    def _values(self, members: list[MLP], observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         features = self.encoder(observation)
-        if self._mixed:
-            each = tf.split(action, action.shape[-1] // self._mixed.size, axis=-1)
-            action = tf.concat([units.snap(self._mixed, one) for one in each], axis=-1)
-        if is_worth_sharing(features, action):
-            return [member.call_beside(features, action) for member in members]
-        inputs = beside(features, action)
-        return [member(inputs) for member in members]
+
+        def score(action: tf.Tensor) -> tf.Tensor:
+            if is_worth_sharing(features, action):
+                values = [member.call_beside(features, action) for member in members]
+            else:
+                inputs = beside(features, action)
+                values = [member(inputs) for member in members]
+            return tf.squeeze(tf.stack(values), -1)
+
+        return score_nearest(self._mixed, score, action) if self._mixed else score(action)
 
 
 class ChoiceCritics(Network):

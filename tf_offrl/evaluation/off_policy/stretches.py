@@ -41,10 +41,11 @@ class Stretches:
         rows, is_logged = firsts + steps % lengths, steps < lengths
         weights = (is_logged | may_outlive) * objective.discount**steps
         if objective.kind == "discounted":
-            # What a time limit hid is taken to go on as the last quarter did.
+            # What a time limit hid is taken to go on as the last quarter did, to any true end.
             is_cut = ~_terminates(eval_set, firsts + lengths)
             last = is_cut & is_logged & (4 * (steps + 1) > 3 * lengths)
-            tail = objective.discount**lengths / (1 - objective.discount)
+            after_end = objective.discount**objective.horizon if objective.clock else 0
+            tail = (objective.discount**lengths - after_end) / (1 - objective.discount)
             weights = weights + tail * last / np.maximum(last.sum(axis=0), 1)
         counts, owners = weights, rows
         if objective.kind != "per_step":

@@ -54,7 +54,9 @@ def walks(with_last_observation):
 @pytest.mark.learning
 @pytest.mark.parametrize("with_last_observation", [np.True_, np.False_])
 def test_it_learns_a_plant_and_its_endings(with_last_observation):
-    settings = tf_offrl.BC(frame_stack=2, stack_actions=True)
+    settings = tf_offrl.BC(
+        frame_stack=2, stack_actions=True, normalize_observations=False, reward_tune="none"
+    )
     setup = set_up(settings, walks(with_last_observation))
     history, (batch,) = setup.agent.run_options.history, setup.learner._in_order()
     model = Dynamics(history.seen_task(setup.task), np.random.default_rng(0), 2, (32,), history)

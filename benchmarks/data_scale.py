@@ -3,15 +3,12 @@
 Usage: python benchmarks/data_scale.py
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import h5py
 import numpy as np

@@ -13,8 +13,6 @@ import tempfile
 import time
 from typing import Any
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
 N_ROUNDS = 3
 QUICK = "--gin_file=gin_configs/quick/brac_dual.gin"
 

@@ -1,6 +1,8 @@
 import ast
 import importlib.metadata
+import os
 import runpy
+import subprocess
 import sys
 
 import pytest
@@ -53,3 +55,10 @@ def test_the_bounds_hold_what_is_installed_and_shut_out_what_is_unknown(declared
 def test_extras_are_bounded_only_where_tf_agents_may_be(declared, extra):
     texts = declared["extras_require"][extra]
     assert "99" not in by_name(texts, "3.11")[extra] and "99" in by_name(texts, "3.13")[extra]
+
+
+def test_using_it_from_python_prints_none_of_tensorflows_notices():
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    program = [sys.executable, "-c", "import tf_offrl, tensorflow; tensorflow.zeros(1)"]
+    done = subprocess.run(program, env=plain, capture_output=True, text=True, check=True)
+    assert done.stdout + done.stderr == ""

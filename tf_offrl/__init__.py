@@ -4,6 +4,8 @@ Names load on first use, so that importing the package does not import TensorFlo
 """
 
 import importlib
+import os
+import sys
 from typing import Any
 
 from tf_offrl.agents import AGENT_MODULES
@@ -39,6 +41,11 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 _registration.register_own_environments()
+
+if "tensorflow" not in sys.modules:  # A program that imported it first has made its own choice.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow announces oneDNN whatever the log level. Compiled updates never use its kernels.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 def __getattr__(name: str) -> Any:

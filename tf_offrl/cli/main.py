@@ -4,7 +4,6 @@ import atexit
 import gc
 import importlib
 import io
-import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -40,10 +39,6 @@ def main(command: str | None = None) -> NoReturn:
 
 
 def prepare_process() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # On processors that suit oneDNN, TensorFlow announces it whatever the log level. Compiled
-    # updates never use those kernels.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that clean-ups run.
     # Importing TensorFlow and tracing make millions of lasting objects, which the collector would
     # search again and again, and once more at the exit.

@@ -1,5 +1,6 @@
 import dataclasses
 
+import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,6 +9,8 @@ import tf_offrl as rl
 from tf_offrl.core.devices import compiled
 from tf_offrl.core.task import Task
 from tf_offrl.data.formats import minari_writer
+from tf_offrl.envs import recording
+from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.sampling.replay import ReplayBuffer, saved_episodes
 from tf_offrl.sampling.store import Store
 
@@ -41,6 +44,27 @@ def test_pixels_take_a_byte_and_read_as_the_plain_rows(names):
     assert dataclasses.replace(dataset, observations=flat).fingerprint == dataset.fingerprint
     store = Store.of(dataset, Task(layout, dataset.action_layout))
     np.testing.assert_array_equal(compiled(store.observation)(tf.range(15)), flat)
+
+
+class Scene(gymnasium.Env):
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    observation_space = gymnasium.spaces.Dict(
+        arm=gymnasium.spaces.Box(0, 1, (1,)), camera=gymnasium.spaces.Box(0, 255, (8, 8, 1), "u1")
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return self.step(None)[0], {}
+
+    def step(self, action):
+        return {"arm": np.float32([0.25]), "camera": np.full((8, 8, 1), 200, "u1")}, 0, 0, 0, {}
+
+
+def test_a_recording_holds_pixels_as_bytes():
+    spec = gymnasium.envs.registration.EnvSpec("Scene-v0", f"{__name__}:Scene", max_episode_steps=4)
+    still = recording.Share("still", 8, lambda seed: lambda parts, step: 0 * parts[0])
+    rows = recording.record(EnvRecipe(spec.to_json()), [still], seed=0, n_envs=2)[0].observations
+    assert rows.nbytes == 10 * (4 + 64)
+    np.testing.assert_array_equal(rows[:], [[0.25] + [200] * 64] * 10)
 
 
 def test_a_buffer_that_was_saved_with_float_pixels_is_restored():

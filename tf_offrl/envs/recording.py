@@ -13,7 +13,7 @@ from tf_offrl.base.errors import InputError
 from tf_offrl.base.memory import require_memory
 from tf_offrl.core.layouts import ActionLayout, ObservationLayout
 from tf_offrl.core.task import Task
-from tf_offrl.data import arrays
+from tf_offrl.data import packed
 from tf_offrl.data.dataset import MASKS, Dataset
 from tf_offrl.envs.recipes import EnvRecipe
 from tf_offrl.envs.stepping import Act, episode_seed, play
@@ -51,7 +51,7 @@ def record(
         envs = [stack.enter_context(recipe.make()) for _ in range(n_envs)]
         layout = ObservationLayout.from_space(envs[0].observation_space)
         action_layout = ActionLayout.from_space(envs[0].action_space)
-        row_bytes = layout.size * np.dtype(layout.dtype).itemsize + 4 * action_layout.size
+        row_bytes = layout.row_bytes + 4 * action_layout.size
         require_memory(2 * total * row_bytes, f"{total:,} steps", "Record fewer.")
         progress = stack.enter_context(console.Progress("recording", total, "steps"))
         seeds = (episode_seed(seed, "recording", index) for index in itertools.count())
@@ -64,7 +64,8 @@ def record(
                     length = min(room, len(episode.rewards))
                     if length:
                         parts = zip(*episode.observations[: length + 1], strict=True)
-                        observations.append(layout.flatten([np.stack(part) for part in parts]))
+                        rows = layout.flatten([np.stack(part) for part in parts])
+                        observations.append(packed.stored(rows, layout))
                         actions.append(np.stack(episode.actions[:length]))
                         rewards.append(np.array(episode.rewards[:length], np.float32))
                         terminated.append(episode.terminated and length == len(episode.rewards))
@@ -73,9 +74,9 @@ def record(
                         progress.update(length)
             whole_returns.append(np.array(returns))
     joined = action_layout.as_stored(np.concatenate(actions))
-    frames = arrays.aligned_zeros((total + len(rewards), *layout.shape), layout.dtype)
+    frames = packed.stored(packed.zeros(total + len(rewards), layout), layout)
     dataset = Dataset(
-        np.concatenate(observations, out=frames),
+        packed.readable(np.concatenate(observations, out=frames), layout),
         joined.astype(np.int32 if action_layout.discrete else np.float32),
         np.concatenate(rewards),
         np.array([len(steps) for steps in rewards]),

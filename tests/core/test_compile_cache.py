@@ -59,6 +59,19 @@ def test_numbers_reach_every_kind_of_inner_function():
     assert first._name is not None and first._name == second._name
 
 
+def test_a_relu_that_is_written_plainly_gives_the_same_bits():
+    def relu_and_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.nn.relu(x)
+        return y, tape.gradient(y, x, 3 * tf.ones_like(x))
+
+    x = tf.constant([-np.inf, -1, 0, 1e-30, 2, np.inf, np.nan])
+    program = Program(compiled(relu_and_gradient).get_concrete_function(x))
+    np.testing.assert_array_equal(program([x]), compiled(relu_and_gradient)(x))
+    assert "Relu" not in str(program._runtime.get_function_def(program._name))
+
+
 def test_a_damaged_entry_never_reaches_xla(folder):
     run_a_new_function()
     (entry,) = folder.iterdir()

@@ -9,7 +9,7 @@ import hashlib
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.eager import context
 
-from tf_offrl.core.xla import numbers
+from tf_offrl.core.xla import numbers, plain_ops
 
 # These hold names, and serve only gradients, messages and placement among devices.
 _LABELS = (
@@ -35,6 +35,7 @@ def register(name: str, salt: str) -> tuple[str, list[float]]:
             function = FunctionDef()
             function.CopyFrom(runtime.get_function_def(old))
             _number_nodes(function)
+            plain_ops.replace_relus(function)
             for holder in (function, *function.node_def, *function.arg_attr.values()):
                 for key in sorted(holder.attr):
                     if key in _LABELS:

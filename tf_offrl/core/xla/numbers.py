@@ -11,6 +11,8 @@ import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tf_offrl.core.xla.plain_ops import add_constant
+
 _INPUT = "numbers"
 _FLOAT, _INTEGER = tf.float32.as_datatype_enum, tf.int32.as_datatype_enum
 _PLAIN = (0.0, 0.5, 1.0, 2.0)  # XLA simplifies the arithmetic around these.
@@ -79,11 +81,13 @@ def _pass_on(node: NodeDef) -> None:
 
 
 def _read_instead(function: FunctionDef, node: NodeDef, position: int) -> None:
-    index = function.node_def.add(name=f"{node.name}_position", op="Const")
-    index.attr["dtype"].type = _INTEGER
-    index.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(position, tf.int32))
-    node.op = "Gather"  # Its output is called "output", as a constant's is.
-    node.input[:] = [_INPUT, f"{index.name}:output:0", *node.input]
+    bounds = [
+        add_constant(function, f"{node.name}_{name}", [value], _INTEGER)
+        for name, value in {"begin": position, "end": position + 1, "stride": 1}.items()
+    ]
+    # Its output is called "output", as a constant's is. A Gather is far slower to translate.
+    node.op = "StridedSlice"
+    node.input[:] = [_INPUT, *bounds, *node.input]
     node.attr.clear()
-    node.attr["Tparams"].type, node.attr["Tindices"].type = _FLOAT, _INTEGER
-    node.attr["validate_indices"].b = True
+    node.attr["T"].type, node.attr["Index"].type = _FLOAT, _INTEGER
+    node.attr["shrink_axis_mask"].i = 1

@@ -10,6 +10,7 @@ from tests.support import toy_dataset
 from tf_offrl.data import holdout
 from tf_offrl.evaluation.off_policy.objective import Objective
 from tf_offrl.workflows.improve import decision, forward, ladder, next_step
+from tf_offrl.workflows.improve.timetable import Timetable
 
 SHORT = [f"{name}.train_steps=300" for name in ("BC", "DiscreteIQL", "DiscreteBCQ", "QRDQN")]
 
@@ -36,6 +37,18 @@ def test_the_ladder_is_cut_to_the_time_and_keeps_the_users_own():
     assert ladder.lengths_within(later, 33, 1, 100) == {later[1].name: 600}
     own = ladder.Rung("yours", rl.CQL(train_steps=9999), is_fixed=True)
     assert ladder.lengths_within([*later, own], 1, 1, 100) == {"yours": 9999}
+
+
+def test_a_log_that_is_slow_to_judge_is_judged_sooner_and_with_less_effort():
+    def timetable(minutes, n_steps, n_columns):
+        rows = np.random.default_rng(0).random((n_steps, n_columns))
+        log = rl.Dataset.from_arrays(rows, rows[:, 0], rows[:, 0], np.arange(n_steps) % 40 == 39)
+        return Timetable.of(minutes, log, rl.FQE())
+
+    plant, robot = timetable(3, 9000, 4), timetable(3, 200_000, 11)
+    assert robot.effort < 0.5 < plant.effort == 1
+    assert 0 < robot.seconds_to_train < plant.seconds_to_train < 120
+    assert timetable(15, 200_000, 11) == timetable(15, 9000, 4)
 
 
 def test_a_small_proven_gain_does_not_hide_a_large_one_that_a_trial_could_prove():

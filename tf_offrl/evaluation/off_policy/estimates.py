@@ -172,11 +172,15 @@ def _unused(
     return reasons
 
 
-def _model_size(eval_set: EvalSet, settings: Judging) -> tuple[tuple[int, ...], int]:
+def usual_model_size(n_readings: int, n_steps: int) -> tuple[tuple[int, ...], int]:
     """The layers and updates. A small log is not gone over more than 100 times."""
-    is_wide = eval_set.newest(~eval_set.is_flag[None]).sum() > _WIDE_STATE
-    layers, n_updates = ((128, 128, 128), 12_000) if is_wide else ((64, 64), 6000)
-    n_updates = int(np.clip(eval_set.log.n_transitions // 4, 1500, n_updates))
+    layers, most = ((128, 128, 128), 12_000) if n_readings > _WIDE_STATE else ((64, 64), 6000)
+    return layers, int(np.clip(n_steps // 4, 1500, most))
+
+
+def _model_size(eval_set: EvalSet, settings: Judging) -> tuple[tuple[int, ...], int]:
+    n_readings = int(eval_set.newest(~eval_set.is_flag[None]).sum())
+    layers, n_updates = usual_model_size(n_readings, eval_set.log.n_transitions)
     return settings.model_layers or layers, settings.model_steps or math.ceil(
         settings.effort * n_updates
     )

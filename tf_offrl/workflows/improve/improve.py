@@ -27,14 +27,13 @@ from tf_offrl.workflows.improve import forward, ladder, next_step
 from tf_offrl.workflows.improve.decision import DEPLOY, Decision, decide
 from tf_offrl.workflows.improve.folder import DECIDING, Folder
 from tf_offrl.workflows.improve.ladder import Rung
+from tf_offrl.workflows.improve.timetable import Timetable
 from tf_offrl.workflows.improve.training import Trainer
 from tf_offrl.workflows.selection import page
 from tf_offrl.workflows.selection.judged_data import JudgedData
 from tf_offrl.workflows.trials.next_round import Round
 
 _HOLDOUT = 0.3
-_SHARE_FOR_TRAINING = 0.62  # Of the time. The rest is for stragglers, judging and exporting.
-_MINUTES_FOR_FULL_EFFORT, _LEAST_EFFORT = 2, 0.3
 _SECONDS_FOR_MORE = 20
 
 
@@ -106,8 +105,8 @@ def improve(
             return _with_paths(folder)
         shared = dataclasses.replace(experiment, dataset=whole.source, n_eval_episodes=0)
         trainer = Trainer(shared, holdouts, folder, whole, in_workers=given is None)
-        haste = min(1, max(minutes / _MINUTES_FOR_FULL_EFFORT, _LEAST_EFFORT))
-        judges = fqe, dataclasses.replace(judging, effort=judging.effort * haste)
+        timetable = Timetable.of(minutes, held, fqe)
+        judges = fqe, dataclasses.replace(judging, effort=judging.effort * timetable.effort)
 
         def judge() -> Decision:
             runs = {rung: trainer.runs(rung) for rung in rungs}
@@ -117,7 +116,7 @@ def improve(
 
         if folder.record.get("result"):
             folder.note(tries_all=True)
-        deadline = began + 60 * minutes * _SHARE_FOR_TRAINING
+        deadline = began + timetable.seconds_to_train
         decision = _climb(
             trainer, rungs, judge, minutes, deadline, folder.record.get("tries_all", False)
         )

@@ -20,6 +20,7 @@ from tf_offrl.runs.run import Run
 from tf_offrl.workflows.improve import ladder
 from tf_offrl.workflows.improve.folder import Folder
 from tf_offrl.workflows.improve.ladder import Rung
+from tf_offrl.workflows.improve.timetable import GRACE_SHARE
 from tf_offrl.workflows.sweep import workers
 from tf_offrl.workflows.sweep.plan import Job
 from tf_offrl.workflows.train.offline import run_offline
@@ -27,7 +28,6 @@ from tf_offrl.workflows.train.offline import run_offline
 _USUAL_CLONE_RATE = 1000  # Updates a second, until the clone has shown its own.
 _LEAST_SECONDS = 45  # However late it is, something must be tried.
 _LEAST_SHARE = 0.25
-_GRACE_SHARE = 0.1  # Of the whole time. The lengths are estimates, so runs may end a little late.
 
 
 class _Deadline(Callback):
@@ -68,7 +68,7 @@ class Trainer:
             # The longest go first, so that no worker is left alone at the end.
             chosen = [rung for rung in rungs if rung.name in lengths]
             chosen.sort(key=lambda rung: -rung.cost * lengths[rung.name])
-            self._train(chosen, lengths, deadline + _GRACE_SHARE * 60 * minutes)
+            self._train(chosen, lengths, deadline + GRACE_SHARE * 60 * minutes)
             self._folder.note(ended=ended | {stage: minutes})
 
     def runs(self, rung: Rung) -> list[Run]:

@@ -21,7 +21,7 @@ from tf_offrl.training import strategies
 OFFLINE_ONLY = ("bc", "bc_discrete", "qgpo", "diffuser", "diffuser_goal", "discrete_bcq", "spibb")
 GOALS = ("gcbc", "gciql", "hiql")
 SEQUENCES = ("decision_transformer", "decision_transformer_discrete")
-OFFLINE_ONLY += (*GOALS, *SEQUENCES, "mopo")
+OFFLINE_ONLY += (*GOALS, *SEQUENCES, "mopo", "svg")
 
 
 def cases(quick, left_out=()):

@@ -15,7 +15,7 @@ from tests.support import KEY, set_up
 from tests.tiny_agents import CASES, tiny
 from tf_offrl import InputError, Limits, TableColumns
 from tf_offrl.core.user_policy import UserPolicy
-from tf_offrl.export import onnx
+from tf_offrl.export import onnx, saved_model, tflite
 from tf_offrl.export.guards import Guarded
 from tf_offrl.export.probes import probe_observations
 from tf_offrl.workflows.export_policy import export
@@ -120,5 +120,7 @@ def test_every_agent_for_amounts_takes_mixed_actions(name):
     policy = UserPolicy(setup.agent, setup.task)
     parts = list(map(tf.constant, probe_observations(setup.task, 8)))
     _require_possible(policy.step(parts, policy.policy.initial_state(8), KEY)[0].numpy())
-    if name == "bcq":  # Its critics, and so their snap, are part of the policy.
-        check_export(onnx, policy, Path("policy.onnx"))
+    # Here the critics, and so their snap or its gradient, are part of the policy.
+    if label := {"bcq": "main", "qgpo": "critic_gradient"}.get(name):
+        for writer in (onnx, saved_model, tflite):
+            check_export(writer, UserPolicy(setup.agent, setup.task, label), Path(writer.__name__))

@@ -53,6 +53,6 @@ def _slope_of_concave_hull(levels: np.ndarray, scores: tf.Tensor, at: tf.Tensor)
     """
     gaps = levels - levels[:, None]
     chords = (scores[..., None, :] - scores[..., None]) / np.where(gaps > 0, gaps, 1)
-    is_left = at[..., None] > np.float32([-np.inf, *levels[1:-1], np.inf])
+    is_left = at[..., None] > np.array([-np.inf, *levels[1:-1], np.inf], np.float32)
     steepest = tf.reduce_max(tf.where(is_left[..., None, :], -np.inf, chords), -1)
     return tf.reduce_min(tf.where(is_left, steepest, np.inf), -1)

@@ -70,7 +70,7 @@ setup(
         "gin-config>=0.5,<0.6",  # We hand its parser's statements on one at a time.
         "gymnasium>=1.3,<2",
         "minari[hdf5,arrow,hf]>=0.5.4,<0.6",
-        "numpy>=2,<3",
+        "numpy>=2,<2.6",  # TensorFlow 2.22 cannot be imported beside 2.6.
         "h5py>=3.11,<4",
         "pyarrow>=21",
         "absl-py",
@@ -120,7 +120,6 @@ setup(
             *ONNX,
             LITERT,
         ],
-        # NumPy 2.6's overloads keep mypy busy for most of an hour, against a minute before.
-        "lint": ["ruff", "mypy", "import-linter", "types-tabulate", "numpy<2.6"],
+        "lint": ["ruff", "mypy", "import-linter", "types-tabulate"],
     },
 )
